@@ -1,0 +1,1 @@
+"""Slide-level models for whole-slide images."""

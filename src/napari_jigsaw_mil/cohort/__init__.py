@@ -1,0 +1,1 @@
+"""Inputs, feature files, label tables and folds."""

@@ -1,0 +1,112 @@
+"""A slide as a model sees it: features, positions, and where they came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_jigsaw_mil.errors import JigsawError, ScaleError
+from napari_jigsaw_mil.settings import Recipe
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What is known of how features were made. Other tools record little, and never a recipe."""
+
+    recipe: Recipe | None = None
+    encoder: str | None = None
+    tile_um: float | None = None
+    slide_mpp: float | None = None
+    slide_size: tuple[int, int] | None = None
+    origin: tuple[int, int] = (0, 0)
+    damaged_tiles: int = 0
+
+
+@dataclass(frozen=True)
+class Bag:
+    """The tiles of a slide.
+
+    Attributes
+    ----------
+    features
+        (N, D).
+    coords
+        (N, 2): (x, y) of each tile's top-left corner, or None where positions are unknown.
+    tile_size, step
+        A tile's edge and the distance between tiles, in the unit of ``coords``, if known.
+    unit
+        Level-0 pixels, unless another tool's file says otherwise: see `on_slide`.
+    slide_index
+        (N,), where the bag spans several slides.
+    """
+
+    features: np.ndarray
+    coords: np.ndarray | None = None
+    tile_size: float | None = None
+    step: float | None = None
+    provenance: Provenance = field(default_factory=Provenance)
+    unit: Literal["px", "px-centre", "um", "resampled"] = "px"
+    slide_index: NDArray[np.int64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def cells(self) -> NDArray[np.int64] | None:
+        """(N, 3): each tile's slide, and its nearest row and column on a grid."""
+        if self.coords is None:
+            return None
+        step = self.step or usual_spacing(self.coords)
+        grid = np.floor((self.coords - self.coords.min(0)) / step + 0.5).astype(np.int64)
+        slide = np.zeros(len(grid), np.int64) if self.slide_index is None else self.slide_index
+        return np.column_stack([slide, grid[:, ::-1]])
+
+    def subset(self, keep: np.ndarray) -> "Bag":
+        """Return the tiles that a mask or an index picks."""
+        coords, index = (None if a is None else a[keep] for a in (self.coords, self.slide_index))
+        return replace(self, features=self.features[keep], coords=coords, slide_index=index)
+
+    def on_slide(self, slide_mpp: float | None, tile_size: int | None, features_mpp: float | None) -> "Bag":
+        """Return the bag with corners and tile size in level-0 pixels, as a map needs them."""
+        if self.coords is None:
+            raise JigsawError("These features have no tile positions, so no map can be drawn.")
+        mpp = self.provenance.slide_mpp or slide_mpp
+        if self.unit == "resampled" and features_mpp is None:
+            raise JigsawError("Give the scale at which TIAToolbox cut these tiles with --features-mpp.")
+        scale = 1.0
+        if self.unit in {"um", "resampled"}:
+            if mpp is None:
+                raise ScaleError("These features' positions need the slide's microns per pixel: give --slide-mpp.")
+            scale = (features_mpp if self.unit == "resampled" and features_mpp else 1) / mpp
+        tile_um = self.provenance.tile_um
+        size = self.tile_size * scale if self.tile_size else tile_size or (tile_um and mpp and tile_um / mpp)
+        if not size:
+            raise JigsawError("These features do not record their tile size, which a map needs. Give it in level-0 pixels with --tile-size.")
+        corners = self.coords * scale - (size // 2 if self.unit == "px-centre" else 0)
+        step = (self.step or usual_spacing(self.coords)) * scale if len(self) > 1 else size
+        return replace(self, coords=np.round(corners).astype(np.int64), tile_size=round(size), step=step, unit="px")
+
+
+def usual_spacing(coords: np.ndarray) -> float:
+    """Return the median distance from a tile to its nearest neighbour."""
+    from scipy.spatial import KDTree
+
+    points = np.unique(coords, axis=0)
+    if len(points) < 2:
+        return 1.0
+    distances, _ = KDTree(points).query(points[:: len(points) // 500 + 1], k=[2], p=np.inf)
+    return float(np.median(distances))
+
+
+def join_bags(bags: Sequence[Bag]) -> Bag:
+    """Pool slides into one bag, in which tiles of different slides are never neighbours."""
+    if len(bags) == 1:
+        return bags[0]
+    cells = [bag.cells for bag in bags if bag.cells is not None]
+    coords = np.concatenate(cells)[:, :0:-1] if len(cells) == len(bags) else None
+    index = np.repeat(np.arange(len(bags)), [len(bag) for bag in bags])
+    features = np.concatenate([bag.features for bag in bags])
+    return Bag(features, coords, None, 1, bags[0].provenance, "resampled", index)

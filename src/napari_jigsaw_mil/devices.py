@@ -1,0 +1,14 @@
+"""Choose where torch computes."""
+
+import torch
+
+from napari_jigsaw_mil.errors import JigsawError
+
+
+def pick_device(name: str) -> torch.device:
+    """Resolve ``auto`` to CUDA, Apple's MPS or the CPU, and refuse a device that is not there."""
+    present = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name != "auto" and name not in present:
+        raise JigsawError(f"There is no device {name!r} here. Use --device auto, or one of: {', '.join(present)}.")
+    return torch.device(present[0] if name == "auto" else name)

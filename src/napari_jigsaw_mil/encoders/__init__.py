@@ -1,0 +1,1 @@
+"""Turn tile pixels into feature vectors."""

@@ -1,0 +1,51 @@
+"""A loaded encoder, shared by all work in the process."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from napari_jigsaw_mil.devices import pick_device
+from napari_jigsaw_mil.encoders.networks import load_network
+from napari_jigsaw_mil.encoders.runtimes import Engine, Features, choose_engine
+from napari_jigsaw_mil.encoders.weights import encoder_entry, weights_file
+from napari_jigsaw_mil.pixels import Pixels, resize
+from napari_jigsaw_mil.settings import Recipe, Runtime
+
+_LOADING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns up to ``engine.batch_size`` tiles into features. Safe from several threads."""
+
+    engine: Engine
+    input_px: int
+    flips: bool
+
+    def __call__(self, tiles: Sequence[Pixels]) -> Features:
+        batch = np.stack([resize(tile, self.input_px, self.input_px) for tile in tiles])
+        if not self.flips:
+            return self.engine(batch)
+        mirrors = (np.ascontiguousarray(np.flip(batch, axes)) for axes in ((), 1, 2, (1, 2)))
+        return np.mean([self.engine(mirror) for mirror in mirrors], axis=0)
+
+
+def load_encoder(recipe: Recipe, runtime: Runtime) -> Encoder:
+    """Load the encoder of a recipe, or return the one already loaded."""
+    tiling = recipe.tiling
+    precision = "int8" if recipe.int8 else runtime.precision.replace("int8", "auto")
+    input_px = encoder_entry(tiling.encoder).input_px or tiling.tile_px
+    with _LOADING:
+        weights = weights_file(recipe, runtime.weights)
+        engine = _engine(tiling.encoder, weights, recipe.weights_sha256, input_px, runtime.device, precision)
+    return Encoder(engine, input_px, tiling.flips)
+
+
+@lru_cache(2)
+def _engine(name: str, weights: Path, _sha256: str, input_px: int, device: str, precision: str) -> Engine:
+    network = load_network(name, encoder_entry(name), weights)
+    return choose_engine(network, input_px, pick_device(device), precision)

@@ -1,0 +1,132 @@
+"""Run an encoder fast: OpenVINO on x86 processors, torch elsewhere."""
+
+import queue
+import threading
+import warnings
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from napari_jigsaw_mil.encoders.networks import TileNetwork
+from napari_jigsaw_mil.errors import JigsawError, is_out_of_memory
+from napari_jigsaw_mil.imports import import_openvino
+from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.threads import usable_cores
+
+Features = NDArray[np.float32]
+
+_REFERENCE_AREA = 224**2
+
+
+class Engine(Protocol):
+    """Encodes up to ``batch_size`` tiles a call, and is kept busy by ``threads`` callers."""
+
+    batch_size: int
+    threads: int
+    description: str
+
+    def __call__(self, tiles: Pixels) -> Features: ...
+
+
+def cpu_batch_size(tile_px: int) -> int:
+    """Small batches stay in the processor's cache."""
+    return int(np.clip(2 * _REFERENCE_AREA // tile_px**2, 1, 16))
+
+
+class TorchEngine:
+    """Uploads 8-bit pixels, and normalises them on the device. On CUDA, in mixed precision."""
+
+    def __init__(self, network: TileNetwork, tile_px: int, device: torch.device, exact: bool) -> None:
+        self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._device = device
+        self._half = device.type == "cuda" and not exact
+        self._lock = threading.Lock()
+        on_cpu = device.type == "cpu"
+        self.batch_size = 2 * cpu_batch_size(tile_px) if on_cpu else int(np.clip(64 * _REFERENCE_AREA // tile_px**2, 4, 512))
+        self.threads = 2 if on_cpu else min(usable_cores(), 16)
+        self.description = f"torch on {device}, {'fp16' if self._half else 'fp32'}"
+        self._fits = self.batch_size
+
+    def __call__(self, tiles: Pixels) -> Features:
+        batch = torch.from_numpy(tiles)
+        batch = batch.pin_memory() if self._device.type == "cuda" else batch
+        with self._lock, torch.inference_mode():
+            features = self._shrinking(batch, self._half)
+        # Waiting for the result outside the lock lets the next batch be queued meanwhile.
+        result = features.cpu().numpy()
+        if self._half and not np.isfinite(result).all():
+            with self._lock, torch.inference_mode():
+                return self._shrinking(batch, half=False).cpu().numpy()
+        return result
+
+    def _shrinking(self, batch: torch.Tensor, half: bool) -> torch.Tensor:
+        """Encode in halves, quarters and so on for as long as memory runs out."""
+        while True:
+            try:
+                with torch.autocast("cuda", torch.float16, enabled=half):
+                    parts = (part.to(self._device, non_blocking=True) for part in batch.split(self._fits))
+                    return torch.cat([self._network(part).float() for part in parts])
+            except RuntimeError as error:
+                if self._fits == 1 or not is_out_of_memory(error):
+                    raise
+                self._fits //= 2
+
+
+class OpenVinoEngine:
+    """One stream per core, in bf16 where the processor has it."""
+
+    def __init__(self, network: TileNetwork, tile_px: int, precision: str) -> None:
+        core = import_openvino().Core()
+        self.batch_size = cpu_batch_size(tile_px)
+        model = _to_openvino(network, (self.batch_size, tile_px, tile_px, 3))
+        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        arithmetic = "bf16" if has_bf16 and precision == "auto" else "f32"
+        streams = min(usable_cores(), 16)
+        compiled = core.compile_model(
+            model,
+            "CPU",
+            {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": arithmetic, "ENABLE_CPU_PINNING": False},
+        )
+        self.threads = streams + 1
+        self.description = f"OpenVINO on cpu, {'int8' if precision == 'int8' else arithmetic}"
+        self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(self.threads):
+            self._requests.put(compiled.create_infer_request())
+
+    def __call__(self, tiles: Pixels) -> Features:
+        request = self._requests.get()
+        try:
+            # The shape is fixed, so a tile's features do not depend on its batch.
+            request.get_input_tensor().data[: len(tiles)] = tiles
+            request.start_async()
+            request.wait()
+            return request.get_output_tensor().data[: len(tiles)].copy()
+        finally:
+            self._requests.put(request)
+
+
+def _to_openvino(network: torch.nn.Module, shape: tuple[int, ...]) -> Any:
+    """Convert with the front end itself: ``openvino.convert_model`` reports usage."""
+    import_openvino()
+    from openvino.frontend import FrontEndManager
+    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+
+    example = torch.zeros(1, *shape[1:], dtype=torch.uint8)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        decoder = TorchScriptPythonDecoder(network, example_input=example, trace_kwargs={"check_trace": False})
+        front_end = FrontEndManager().load_by_framework("pytorch")
+        model = front_end.convert(front_end.load(decoder))
+    model.reshape(list(shape))
+    return model
+
+
+def choose_engine(network: TileNetwork, tile_px: int, device: torch.device, precision: str) -> Engine:
+    """Return the fastest way to run a network here."""
+    if find_spec("openvino") and (device.type == "cpu" or precision == "int8"):
+        return OpenVinoEngine(network, tile_px, precision)
+    if precision == "int8":
+        raise JigsawError("int8 features need OpenVINO, on an x86 processor. Use --precision auto.")
+    return TorchEngine(network, tile_px, device, exact=precision == "fp32")

@@ -1,0 +1,59 @@
+"""Errors that a user can act on.
+
+None derives from ``RuntimeError``, which napari's generator workers swallow.
+"""
+
+import errno
+
+
+class JigsawError(Exception):
+    """Something that the user can put right. The message names the fault and the remedy."""
+
+
+class ScaleError(JigsawError):
+    """A slide's microns per pixel are needed and not known."""
+
+
+class TrainingScaleError(JigsawError):
+    """A model trained on unscaled pixels met a slide of known scale."""
+
+
+class NoTissueError(JigsawError):
+    """A slide holds nothing to analyse."""
+
+
+class DamagedRegionError(JigsawError):
+    """Part of a slide cannot be decoded."""
+
+
+class Cancelled(BaseException):
+    """The user stopped the work. Like Ctrl-C, it passes through per-slide error handling."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether the host or a GPU ran out of memory. Torch marks most cases by text alone."""
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and ("out of memory" in text or "allocate memory" in text)
+    )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Tell whether a write failed for lack of space or quota."""
+    return isinstance(error, OSError) and error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+
+
+def explain(error: BaseException) -> str:
+    """Return one readable line for any error."""
+    if is_out_of_memory(error):
+        return (
+            "Out of memory. Close other programs, or use --device cpu, fewer --max-tiles or a "
+            "coarser --mpp. Finished slides and folds are kept."
+        )
+    if is_disk_full(error):
+        return (
+            "The disk is full. Free some space, or move --out or --cache, then run again: "
+            "finished slides and folds are kept."
+        )
+    text = " ".join(str(error).split())
+    return text if isinstance(error, JigsawError | OSError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,1 @@
+"""Write results as tables, GeoJSON, pictures and reports."""

@@ -1,0 +1,1 @@
+"""Networks that turn a bag of features into a prediction and its maps."""

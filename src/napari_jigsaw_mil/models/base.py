@@ -1,0 +1,210 @@
+"""The contract that every network keeps.
+
+A bag has N tiles. The slide's logits are ``base + contributions.sum(0)``, so the map explains the
+number. A tile's score is what the slide would score if it were all like that tile.
+"""
+
+import importlib
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from napari_jigsaw_mil.catalogue import MODELS
+
+Cells = NDArray[np.int64]
+
+_SEEDING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that is needed to build a network. One output means regression."""
+
+    name: str
+    features: int
+    outputs: int
+    width: int = 128
+    layout: str = "neighbours"
+    pooling: str = "attention"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B bags laid end to end, so that there is no padding.
+
+    Attributes
+    ----------
+    features
+        (N, D), the tiles of all bags.
+    sizes
+        Tiles in each bag.
+    cells
+        For each bag, its tiles' (slide, row, column), or None where it has no positions.
+    random
+        Present in training only: the source of dropout and shuffling.
+    """
+
+    features: Tensor
+    sizes: list[int]
+    cells: list[Cells | None]
+    random: np.random.Generator | None = None
+    dropout: float = 0.0
+
+    @cached_property
+    def members(self) -> Tensor:
+        """(B, N): which bag each tile is in."""
+        bags = np.repeat(np.eye(len(self.sizes), dtype=bool), self.sizes, axis=1)
+        return torch.from_numpy(bags).to(self.features.device)
+
+    def softmax(self, values: Tensor) -> Tensor:
+        """Softmax of (N,) values within each bag."""
+        return torch.where(self.members, values, -torch.inf).softmax(1).sum(0)
+
+    def total(self, values: Tensor) -> Tensor:
+        """Sum (N, C) values within each bag, to (B, C)."""
+        return self.members.to(values.dtype) @ values
+
+    def uniform(self, like: Tensor) -> Tensor:
+        """(N,) equal weights that sum to 1 within each bag."""
+        weights = np.repeat(1 / np.array(self.sizes), self.sizes)
+        return torch.from_numpy(weights.astype(np.float32 if like.dtype != torch.float64 else float)).to(like.device)
+
+    def each(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        """Apply a function to each bag's rows of the tensors, and join the results."""
+        return torch.cat(list(map(function, *(tensor.split(self.sizes) for tensor in tensors))))
+
+
+@dataclass(frozen=True)
+class Output:
+    """Logits (B, C), attention (N,), scores and contributions (N, C), and base (C,).
+
+    ``disorder`` is the jigsaw loss, which exists in training only.
+    """
+
+    logits: Tensor
+    attention: Tensor
+    scores: Tensor
+    contributions: Tensor
+    base: Tensor
+    disorder: Tensor | None = None
+
+
+# Given a tile: (N,) weights of the tiles that shaped it, and the share that the others have in it.
+Dependencies = Callable[[int], tuple[Tensor, float]]
+
+
+class Embedding(nn.Module):
+    """Standardise each channel with the training slides' statistics, then project."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("spread", torch.ones(features))
+        self.project = nn.Linear(features, width)
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features - self.mean).div_(self.spread)
+
+    def prepared(self, batch: Batch) -> Tensor:
+        """Return the standardised features, with dropout in training."""
+        x = self.standardise(batch.features)
+        if batch.random is not None and batch.dropout:
+            x *= _dropout_mask(x, batch.dropout, batch.random)
+        return x
+
+    def forward(self, batch: Batch) -> Tensor:
+        if batch.random is not None:
+            return self.project(self.prepared(batch)).relu()
+        parts = batch.features.split(2048)  # In pieces, to spare a copy of a large bag.
+        return torch.cat([self.project(self.standardise(part)).relu() for part in parts])
+
+
+def _dropout_mask(x: Tensor, share: float, random: np.random.Generator) -> Tensor:
+    """Tiles draw their masks from a small pool, which costs far less than a draw per value."""
+    pool = (random.random((64, x.shape[1]), np.float32) >= share) / np.float32(1 - share)
+    rows = torch.from_numpy(random.integers(len(pool), size=len(x))).to(x.device)
+    return torch.from_numpy(pool).to(x).index_select(0, rows)
+
+
+class AttentionPooling(nn.Module):
+    """``a = softmax(wᵀ tanh(V z))`` (Ilse, Tomczak and Welling, ICML 2018)."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.v = nn.Linear(width, min(128, width // 2))
+        self.w = nn.Linear(self.v.out_features, 1, bias=False)
+
+    def forward(self, z: Tensor, batch: Batch) -> Tensor:
+        return self.from_hidden(self.v(z), batch)
+
+    def from_hidden(self, hidden: Tensor, batch: Batch) -> Tensor:
+        return batch.softmax(self.w(hidden.tanh()).squeeze(1))
+
+
+class Network(nn.Module):
+    """Base of all models. A subclass gives ``forward``, and ``dependencies`` if tiles interact."""
+
+    #: False where the probability is a share of votes, which has no additive logits to calibrate.
+    additive = True
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.embed = Embedding(architecture.features, architecture.width)
+        self.classifier = nn.Linear(architecture.width, architecture.outputs)
+
+    def forward(self, batch: Batch) -> Output:
+        raise NotImplementedError
+
+    def dependencies(self, batch: Batch) -> Dependencies | None:
+        """Prepare the dependency maps of one bag, each of which then costs O(N)."""
+        return None
+
+    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, jigsaw_lambda: float) -> Tensor:
+        """Return the training loss, for (B,) targets and weights."""
+        return (task_loss(self(batch).logits, targets) * weights).mean()
+
+    def evidence(self, z: Tensor) -> Tensor:
+        """Return ``U z``: (N, C)."""
+        return z @ self.classifier.weight.T
+
+    def pooled(self, evidence: Tensor, attention: Tensor, batch: Batch) -> Output:
+        """Return the output of ``logit = Σ a_j (U z_j) + b``."""
+        return self.output(evidence, attention[:, None] * evidence, attention, batch)
+
+    def output(self, evidence: Tensor, contributions: Tensor, attention: Tensor, batch: Batch) -> Output:
+        """Add up contributions, centred across classes so that zero means no evidence."""
+        contributions, base = centred(contributions), centred(self.classifier.bias)
+        logits = batch.total(contributions) + base
+        return Output(logits, attention, centred(evidence) + base, contributions, base)
+
+
+def centred(values: Tensor) -> Tensor:
+    """Remove what all classes share, which softmax ignores."""
+    return values - values.mean(-1, keepdim=True) if values.shape[-1] > 1 else values
+
+
+def task_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Return each bag's cross-entropy, or its Huber loss where there is one output."""
+    if logits.shape[1] == 1:
+        return nn.functional.huber_loss(logits[:, 0], targets.to(logits.dtype), reduction="none")
+    return nn.functional.cross_entropy(logits, targets, reduction="none")
+
+
+def build_network(architecture: Architecture, seed: int = 0) -> Network:
+    """Build the catalogue's network with seeded weights, leaving torch's own seed as it was."""
+    entry = MODELS[architecture.name]
+    module, name = entry.network.split(":")
+    network_class = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    with _SEEDING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return network_class(architecture, **entry.options)

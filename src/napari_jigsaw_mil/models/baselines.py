@@ -1,0 +1,67 @@
+"""The baselines of Rymarczyk and others (WACV 2021), in which tiles do not interact."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from napari_jigsaw_mil.models.base import Architecture, AttentionPooling, Batch, Network, Output
+
+
+class AbMilp(Network):
+    """Attention-based pooling: ``logit = U Σ a_j h_j + b``."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.pool = AttentionPooling(architecture.width)
+
+    def forward(self, batch: Batch) -> Output:
+        h = self.embed(batch)
+        return self.pooled(self.evidence(h), self.pool(h, batch), batch)
+
+
+class Mean(Network):
+    """The classifier is linear, so the mean of the scores is the score of the mean."""
+
+    def forward(self, batch: Batch) -> Output:
+        evidence = self.evidence(self.embed(batch))
+        return self.pooled(evidence, batch.uniform(evidence), batch)
+
+
+class EmbeddingMax(Network):
+    """``logit = U max_j h_j + b``. A tile contributes the channels in which it is the maximum."""
+
+    def forward(self, batch: Batch) -> Output:
+        h = self.embed(batch)
+        wins = batch.each(_share_of_maximum, h.detach())
+        return self.output(self.evidence(h), self.evidence(wins * h), wins.mean(1), batch)
+
+
+class InstanceMax(Network):
+    """The tile most for the positive class decides; with more classes, each class's best tile."""
+
+    def forward(self, batch: Batch) -> Output:
+        evidence = self.evidence(self.embed(batch))
+        ranked = evidence[:, 1:] - evidence[:, :1] if evidence.shape[1] == 2 else evidence
+        wins = batch.each(_share_of_maximum, ranked.detach())
+        return self.output(evidence, wins * evidence, wins.mean(1), batch)
+
+
+class InstanceVote(Mean):
+    """A class's probability is its share of the tiles' votes. Votes are soft in training."""
+
+    additive = False
+
+    def forward(self, batch: Batch) -> Output:
+        output = super().forward(batch)
+        scores = output.scores
+        hard = torch.nn.functional.one_hot(scores.argmax(1), scores.shape[1]).to(scores.dtype)
+        votes = output.attention[:, None] * (scores.softmax(1) if self.training else hard)
+        logits = batch.total(votes).clamp_min(1e-12).log()
+        return replace(output, logits=logits, contributions=votes, base=0 * output.base)
+
+
+def _share_of_maximum(values: Tensor) -> Tensor:
+    """Mark each column's maximum; ties share it."""
+    best = (values == values.amax(0)).to(values.dtype)
+    return best / best.sum(0)

@@ -1,0 +1,191 @@
+"""The jigsaw models: Chen, Qiu, Zhu and others, ICCV 2025.
+
+A network f that sees tile order runs twice with shared weights, on the bag X and on a shuffled
+copy, and is trained with ``task loss + λ · 1/(2N) · ‖S[f(X)] − f(S[X])‖²``. The objective is the
+authors'; the two backbones are this project's.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu, layer_norm, pad, scaled_dot_product_attention
+
+from napari_jigsaw_mil.models.base import Architecture, AttentionPooling, Batch, Dependencies, Network, Output, centred, task_loss
+from napari_jigsaw_mil.models.neighbours import convolve, lay_out, neighbour_table
+
+
+def normalised(h: Tensor) -> Tensor:
+    """Layer norm with no learned gain, so that the loss cannot be met by shrinking features."""
+    return layer_norm(h, h.shape[-1:])
+
+
+class Jigsaw(Network):
+    """The Siamese frame. A subclass gives ``mix``: f, after the per-tile embedding."""
+
+    radius: int
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.pool = AttentionPooling(architecture.width) if architecture.pooling == "attention" else None
+
+    def mix(self, h: Tensor, table: Tensor, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch, shuffle: Tensor | None = None) -> Output:
+        h, table = self.embed(batch), self.table(batch)
+        z = self.mix(h, table, batch)
+        attention = self.pool(z, batch) if self.pool else batch.uniform(z)
+        output = self.pooled(self.evidence(z), attention, batch)
+        if shuffle is None:
+            return output
+        gaps = z.index_select(0, shuffle) - self.mix(h.index_select(0, shuffle), table, batch)
+        disorder = gaps.square().sum(1) @ batch.uniform(z) / (2 * len(batch.sizes))
+        return replace(output, disorder=disorder)
+
+    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, jigsaw_lambda: float) -> Tensor:
+        if not jigsaw_lambda or batch.random is None:
+            return super().loss(batch, targets, weights, 0)
+        starts = np.cumsum([0, *batch.sizes[:-1]])
+        shuffle = np.concatenate([start + batch.random.permutation(size) for start, size in zip(starts, batch.sizes, strict=True)])
+        output = self(batch, torch.from_numpy(shuffle).to(batch.features.device))
+        return (task_loss(output.logits, targets) * weights).mean() + jigsaw_lambda * output.disorder
+
+    def table(self, batch: Batch) -> Tensor:
+        """Return each tile's neighbours under the layout."""
+        layout = self.architecture.layout
+        bags = [lay_out(cells, size, layout) for cells, size in zip(batch.cells, batch.sizes, strict=True)]
+        return torch.from_numpy(neighbour_table(bags, self.radius)).to(batch.features.device)
+
+
+def _depthwise(edge: int, width: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(edge, edge, width).uniform_(-1 / edge, 1 / edge))
+
+
+class ConvBlock(nn.Module):
+    """``h + W gelu(depthwise₃ₓ₃(norm(h)))``"""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.kernel = _depthwise(3, width)
+        self.bias = nn.Parameter(torch.zeros(width))
+        self.pointwise = nn.Linear(width, width)
+
+    def forward(self, h: Tensor, table: Tensor) -> Tensor:
+        around = convolve(normalised(h), self.kernel.flatten(0, 1), table)
+        return h + self.pointwise(gelu(around + self.bias))
+
+
+class JigsawCnn(Jigsaw):
+    """Residual convolution blocks over the tile grid."""
+
+    radius = 1
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.blocks = nn.ModuleList(ConvBlock(architecture.width) for _ in range(2))
+
+    def mix(self, h: Tensor, table: Tensor, batch: Batch) -> Tensor:
+        for block in self.blocks:
+            h = block(h, table)
+        return normalised(h)
+
+    def dependencies(self, batch: Batch) -> Dependencies:
+        """The size of the gradient of a tile's score with respect to each tile's features."""
+        table = self.table(batch)
+
+        def of(tile: int) -> tuple[Tensor, float]:
+            near, local = _receptive_field(table, tile, len(self.blocks))
+            with torch.enable_grad():
+                x = batch.features[near].float().requires_grad_()
+                part = Batch(x, [len(near)], [None])
+                scores = centred(self.evidence(self.mix(self.embed(part), local, part)))
+                squares = [torch.autograd.grad(score, x, retain_graph=True)[0].square().sum(1) for score in scores[near == tile][0]]
+            sizes = torch.stack(squares).sum(0).sqrt() + 1e-20 * (near == tile)
+            weights = sizes.new_zeros(len(table)).index_copy(0, near, sizes / sizes.sum())
+            return weights, float(1 - weights[tile])
+
+        return of
+
+
+def _receptive_field(table: Tensor, tile: int, depth: int) -> tuple[Tensor, Tensor]:
+    """Return the tiles within ``depth`` steps, and their table among themselves."""
+    near = table.new_tensor([tile])
+    for _ in range(depth):
+        near = table[near].unique()
+        near = near[near < len(table)]
+    renumber = table.new_full((len(table) + 1,), len(near))
+    renumber[near] = torch.arange(len(near), device=near.device)
+    return near, renumber[table[near]]
+
+
+class LandmarkAttention(nn.Module):
+    """Attention through learned landmarks L, in O(N): ``softmax(Q Lᵀ) softmax(L Kᵀ) V``."""
+
+    def __init__(self, width: int, heads: int = 4, landmarks: int = 16) -> None:
+        super().__init__()
+        self.landmarks = nn.Parameter(torch.randn(1, heads, landmarks, width // heads))
+        self.qkv = nn.Linear(width, 3 * heads * (width // heads))
+        self.out = nn.Linear(heads * (width // heads), width)
+
+    def split(self, h: Tensor) -> Tensor:
+        """Return (N, 3, heads, d)."""
+        return self.qkv(normalised(h)).unflatten(1, (3, self.landmarks.shape[1], -1))
+
+    def forward(self, h: Tensor, batch: Batch) -> Tensor:
+        return h + self.out(batch.each(self._attend, self.split(h)))
+
+    def _attend(self, qkv: Tensor) -> Tensor:
+        q, k, v = qkv.permute(1, 2, 0, 3)[:, None]
+        summaries = scaled_dot_product_attention(self.landmarks, k, v)
+        return scaled_dot_product_attention(q, self.landmarks, summaries)[0].transpose(0, 1).flatten(1)
+
+    def factors(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (N, m) and (m, N), whose product is the attention averaged over heads."""
+        scores = torch.einsum("nphd,hld->pnhl", self.split(h)[:, :2], self.landmarks[0])
+        to_landmarks, from_tiles = scores / self.landmarks.shape[-1] ** 0.5
+        heads = self.landmarks.shape[1]
+        return to_landmarks.softmax(2).flatten(1) / heads, from_tiles.softmax(0).flatten(1).T
+
+
+class Ppeg(nn.Module):
+    """TransMIL's position encoding: ``h + conv₇(h) + conv₅(h) + conv₃(h)``, run as one kernel."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.kernels = nn.ParameterList(_depthwise(edge, width) for edge in (7, 5, 3))
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, h: Tensor, table: Tensor) -> Tensor:
+        kernel = torch.stack([pad(k, (0, 0, *[margin] * 4)) for margin, k in enumerate(self.kernels)]).sum(0)
+        return h + convolve(h, kernel.flatten(0, 1), table) + self.bias
+
+
+class JigsawTransformer(Jigsaw):
+    """Attention, a convolutional position encoding, and attention again."""
+
+    radius = 3
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.first = LandmarkAttention(architecture.width)
+        self.ppeg = Ppeg(architecture.width)
+        self.second = LandmarkAttention(architecture.width)
+
+    def mix(self, h: Tensor, table: Tensor, batch: Batch) -> Tensor:
+        return normalised(self.second(self.ppeg(self.first(h, batch), table), batch))
+
+    def dependencies(self, batch: Batch) -> Dependencies:
+        """The last layer's attention row. The share compares the tile with itself alone."""
+        h = self.ppeg(self.first(self.embed(batch), batch), self.table(batch))
+        rows, columns = self.second.factors(h)
+        z = normalised(self.second(h, batch))
+
+        def of(tile: int) -> tuple[Tensor, float]:
+            single = Batch(batch.features[tile : tile + 1], [1], [None])
+            alone = self.mix(self.embed(single), self.table(single), single)[0]
+            change = (z[tile] - alone).norm()
+            return rows[tile] @ columns, float(change / (alone.norm() + change).clamp_min(1e-12))
+
+        return of

@@ -1,0 +1,55 @@
+"""torchmil's models behind our contract, for comparisons. They give logits and no maps."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.models.base import Architecture, Batch, Network, Output
+
+
+class Torchmil(Network):
+    """One of torchmil's binary models with its default layers and its own loss.
+
+    It gets the same standardised features, dropout and training schedule as our models.
+    """
+
+    def __init__(self, architecture: Architecture, name: str) -> None:
+        super().__init__(architecture)
+        if architecture.outputs != 2:
+            raise JigsawError(f"{architecture.name} handles two classes only.")
+        try:
+            import torchmil.models
+        except ImportError as error:
+            raise JigsawError(f'{architecture.name} needs torchmil: pip install "torchmil>=1.0.2".') from error
+        self.peer = getattr(torchmil.models, name)(in_shape=(architecture.features,))
+        self._masked = name == "DTFDMIL"  # It fails without a mask.
+
+    def forward(self, batch: Batch) -> Output:
+        margins = torch.cat([self._call(self.peer.predict, x, return_inst_pred=False) for x in self._bags(batch)])
+        nothing = margins.new_zeros(len(batch.features), 2)
+        logits = torch.stack([-margins, margins], 1) / 2
+        return Output(logits, batch.uniform(margins), nothing, nothing, nothing[0])
+
+    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, jigsaw_lambda: float) -> Tensor:
+        losses = [
+            sum(self._call(self.peer.compute_loss, x, Y=target[None])[1].values())
+            for x, target in zip(self._bags(batch), targets, strict=True)
+        ]
+        return (torch.stack(losses) * weights).mean()
+
+    def _bags(self, batch: Batch) -> tuple[Tensor, ...]:
+        return self.embed.prepared(batch).split(batch.sizes)
+
+    def _call(self, method: Any, x: Tensor, **more: Any) -> Any:
+        if not self._masked:
+            return method(X=x[None], **more)
+        # DTFD groups tiles with NumPy's global generator. Seeding it by the bag repeats a run.
+        state = np.random.get_state()
+        np.random.seed(int(x[0].abs().sum() * 1000) % 2**32)
+        try:
+            return method(X=x[None], mask=x.new_ones(1, len(x)), **more)
+        finally:
+            np.random.set_state(state)

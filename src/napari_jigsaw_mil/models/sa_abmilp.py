@@ -1,0 +1,47 @@
+"""SA-AbMILP: Rymarczyk, Borowa, Tabor and Zieliński, WACV 2021.
+
+    β_j = softmax_i kernel(W_k h_i, W_q h_j)
+    ĥ_j = h_j + γ Σ_i β_ji W_v h_i
+    a   = softmax(wᵀ tanh(V ĥ)),   logit = U Σ_j a_j ĥ_j + b
+"""
+
+import torch
+from torch import Tensor, nn
+
+from napari_jigsaw_mil.models.base import Architecture, AttentionPooling, Batch, Dependencies, Network, Output
+from napari_jigsaw_mil.models.kernels import Kernel
+
+
+class SaAbMilp(Network):
+    """Self-attention between tiles, then attention pooling."""
+
+    def __init__(self, architecture: Architecture, kernel: str) -> None:
+        super().__init__(architecture)
+        width = architecture.width
+        self.query = nn.Linear(width, width // 8, bias=False)
+        self.key = nn.Linear(width, width // 8, bias=False)
+        self.value = nn.Linear(width, width, bias=False)
+        self.kernel = Kernel(kernel, width // 8)
+        self.gamma = nn.Parameter(torch.zeros(()))
+        self.pool = AttentionPooling(width)
+
+    def forward(self, batch: Batch) -> Output:
+        h = self.embed(batch)
+        # ĥ is only ever multiplied by V and U. Applying them first narrows the N×N product.
+        readout = torch.cat([self.pool.v.weight, self.classifier.weight])
+        values = h @ (self.gamma * readout @ self.value.weight).T
+        mixed = h @ readout.T + batch.each(self.kernel, self.query(h), self.key(h), values)
+        hidden, evidence = mixed.split([self.pool.v.out_features, self.architecture.outputs], 1)
+        return self.pooled(evidence, self.pool.from_hidden(hidden + self.pool.v.bias, batch), batch)
+
+    def dependencies(self, batch: Batch) -> Dependencies:
+        h = self.embed(batch)
+        q, k = self.kernel.prepare(self.query(h), self.key(h))
+
+        def of(tile: int) -> tuple[Tensor, float]:
+            beta = self.kernel.weights(q[tile : tile + 1], k)[0]
+            own = h[tile] + self.gamma * self.value(beta[tile] * h[tile])
+            others = (self.gamma * self.value(beta @ h - beta[tile] * h[tile])).norm()
+            return beta, float(others / (own.norm() + others).clamp_min(1e-12))
+
+        return of

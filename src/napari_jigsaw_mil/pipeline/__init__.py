@@ -1,0 +1,1 @@
+"""The headless core that every front end calls."""

@@ -1,0 +1,66 @@
+"""The one channel through which long work reports, and learns that it should stop."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from napari_jigsaw_mil.errors import Cancelled
+
+
+@dataclass(frozen=True)
+class Step:
+    """``done`` of ``total`` units of a named task are finished."""
+
+    task: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Note:
+    """A choice that was made, or something that the user should know."""
+
+    text: str
+
+
+class Progress:
+    """Passes events from the core to a front end, and a request to stop the other way.
+
+    Parameters
+    ----------
+    listener
+        Called from a working thread with each `Step`, `Note` and partial result.
+    """
+
+    def __init__(self, listener: Callable[[object], None] | None = None) -> None:
+        self._listener = listener
+        self._stop = threading.Event()
+
+    def cancel(self) -> None:
+        """Make the work raise `Cancelled` at its next check. Safe from any thread."""
+        self._stop.set()
+
+    def check(self) -> None:
+        """Raise `Cancelled` if the work should stop."""
+        if self._stop.is_set():
+            raise Cancelled
+
+    def show(self, event: object) -> None:
+        """Hand an event to the front end."""
+        if self._listener is not None:
+            self._listener(event)
+
+    def step(self, task: str, done: int, total: int) -> None:
+        """Report how far a task is, and stop here if asked to."""
+        self.show(Step(task, done, total))
+        self.check()
+
+    def note(self, text: str) -> None:
+        """Tell the user something."""
+        self.show(Note(text))
+
+    def silent(self) -> "Progress":
+        """Return a channel that reports nothing and stops when this one does."""
+        quiet = Progress()
+        quiet._stop = self._stop
+        return quiet

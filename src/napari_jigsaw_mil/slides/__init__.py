@@ -1,0 +1,1 @@
+"""Open a slide, find its tissue, lay tiles and read them."""

@@ -1,0 +1,109 @@
+"""Find tissue by its colour against the glass.
+
+The thresholds are absolute. One that adapts, such as Otsu's, always splits the picture in two:
+it finds tissue on blank glass, and glass in an image that is all tissue.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.morphology import remove_small_holes, remove_small_objects
+
+from napari_jigsaw_mil.slides.arrays import not_brightfield
+from napari_jigsaw_mil.slides.overview import Overview
+from napari_jigsaw_mil.pixels import Pixels
+
+Mask = NDArray[np.bool_]
+
+BLACK = 35
+MIN_CHROMA = 9
+MIN_DARKENING = 25
+
+
+@dataclass(frozen=True)
+class Tissue:
+    """Masks with one cell per ``downsample`` level-0 pixels, from the slide's origin."""
+
+    mask: Mask
+    ink: Mask
+    downsample: float
+
+
+def find_tissue(name: str, overview: Overview, tile_cells: float, rule: str = "auto") -> Tissue:
+    """Mark tissue in an overview in which a tile's edge spans ``tile_cells`` pixels."""
+    pixels = overview.pixels
+    nothing = np.zeros(pixels.shape[:2], bool)
+    if rule == "all":
+        return Tissue(~nothing, nothing, overview.downsample)
+    red, green, blue = (np.ascontiguousarray(pixels[..., channel]) for channel in range(3))
+    lightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    if rule == "not-white":
+        return Tissue(darkest < 220, nothing, overview.downsample)
+    black = lightest < BLACK
+    _check_brightfield(name, lightest[:-1, :-1], darkest[:-1, :-1])
+    glass = _glass_colour(pixels, lightest, darkest)
+    red, green, blue = (c.astype(np.float32) * (255 / g) for c, g in zip((red, green, blue), glass, strict=True))
+    chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    if (lightest - darkest).max() <= 2:
+        stained = (green < 255 - MIN_DARKENING) & ~_grown(_solid(black, tile_cells), 1)
+    else:
+        stained = _coloured(red, green, blue, chroma) & ~black
+    ink = _ink(red, green, blue, chroma, tile_cells) & ~black if rule == "auto" else nothing
+    mask = _tidied(stained & ~ink, tile_cells) & ~ink & ~_solid(black, tile_cells)
+    # Damaged areas are tiled, so that the loss is counted and not passed off as glass.
+    return Tissue(mask | overview.damaged, ink, overview.downsample)
+
+
+def _check_brightfield(name: str, lightest: Pixels, darkest: Pixels) -> None:
+    """Light that has passed through glass or stain is never dark in all of one channel."""
+    signal = lightest > 12
+    dark_field = (lightest < BLACK).sum() > 0.3 * lightest.size
+    if dark_field and signal.sum() > 16 and np.median(darkest[signal]) < 20:
+        raise not_brightfield(name, "it shows light on a dark background")
+
+
+def _glass_colour(pixels: Pixels, lightest: Pixels, darkest: Pixels) -> NDArray[np.float32]:
+    """Return the typical colour of bright, smooth, nearly neutral pixels, or white if few are."""
+    step = max(1, int(np.sqrt(darkest.size / 100_000)))
+    here, beside = np.s_[::step, :-1:step], np.s_[::step, 1::step]
+    smooth = np.abs(darkest[here].astype(np.int16) - darkest[beside]) <= 2
+    sample = pixels[here].astype(np.int16)
+    # Eosin takes out green above all; a lamp's tint leaves it between red and blue.
+    pink = np.minimum(sample[..., 0], sample[..., 2]) - sample[..., 1] > 6
+    bright = (darkest[here] > 170) & (lightest[here] - darkest[here] < 32) & smooth & ~pink
+    # Pure white is the filling of unscanned areas, when there is other glass beside it.
+    scanned = bright & (darkest[here] < 254)
+    if scanned.sum() <= 0.03 * scanned.size:
+        return np.full(3, 255, np.float32)
+    return np.median(sample[scanned], axis=0).astype(np.float32)
+
+
+def _coloured(red: np.ndarray, green: np.ndarray, blue: np.ndarray, chroma: np.ndarray) -> Mask:
+    """Stain has a hue and takes light away. Shadows and coverslip edges are grey."""
+    return (chroma > MIN_CHROMA) & (np.minimum(np.minimum(red, green), blue) < 255 - MIN_CHROMA)
+
+
+def _ink(red: np.ndarray, green: np.ndarray, blue: np.ndarray, chroma: np.ndarray, tile_cells: float) -> Mask:
+    """Marker is a solid stroke of a colour that H&E and DAB do not have."""
+    green_ink = (green > red + 25) & (green > blue - 10)
+    blue_ink = (blue > red + 60) & ((green > red + 30) | (red < 0.3 * blue))
+    black_ink = (np.maximum(red, blue) < 90) & (chroma < 18)
+    return _grown(_solid(green_ink | blue_ink | black_ink, tile_cells), 2)
+
+
+def _solid(mask: Mask, tile_cells: float) -> Mask:
+    """Keep the areas that are larger than a tile, unlike a dark nucleus."""
+    return remove_small_objects(mask, max_size=int(tile_cells**2)) if mask.any() else mask
+
+
+def _grown(mask: Mask, cells: int) -> Mask:
+    return ndimage.maximum_filter(mask, 2 * cells + 1) if mask.any() else mask
+
+
+def _tidied(mask: Mask, tile_cells: float) -> Mask:
+    """Drop dust, join the thin walls of fat, and fill its cells but no larger hole."""
+    mask = remove_small_objects(mask, max_size=int(tile_cells**2 / 16), connectivity=2)
+    mask = ndimage.minimum_filter(_grown(mask, 1), 3)
+    return remove_small_holes(mask, max_size=int(2 * tile_cells**2))

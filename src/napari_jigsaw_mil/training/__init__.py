@@ -1,0 +1,1 @@
+"""Fit, calibrate, score and store models."""

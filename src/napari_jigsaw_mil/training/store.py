@@ -1,0 +1,78 @@
+"""Bags for training, loaded when needed, so that a cohort need not fit in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.models.base import Batch, Cells
+
+# Past this, files are read again: the system's own cache holds them, and gives way when it must.
+HOST_BYTES = 256 * 2**20
+_TILES_PER_PASS = 4096
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A bag's number of tiles, and the mean and variance of each channel."""
+
+    tiles: int
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def of(cls, bag: Bag) -> "Summary":
+        if bag.features.dtype == np.uint8:  # Pixels, which an encoder in training normalises.
+            return cls(len(bag), np.zeros(0), np.zeros(0))
+        variance, mean = torch.var_mean(torch.from_numpy(bag.features), 0, correction=0)
+        return cls(len(bag), mean.numpy().astype(float), variance.numpy().astype(float))
+
+
+class BagStore:
+    """Keeps bags on the device while they fit in a budget, and reads the others each time."""
+
+    def __init__(self, loaders: Sequence[Callable[[], Bag]], summaries: Sequence[Summary], device: torch.device) -> None:
+        self.loaders, self.summaries, self.device = loaders, summaries, device
+        self._room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else HOST_BYTES
+        self._kept: dict[int, tuple[Tensor, Cells | None]] = {}
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Cells | None]:
+        if index in self._kept:
+            return self._kept[index]
+        bag = self.loaders[index]()
+        item = torch.from_numpy(bag.features).to(self.device), bag.cells
+        if bag.features.nbytes <= self._room:
+            self._room -= bag.features.nbytes
+            self._kept[index] = item
+        return item
+
+    def statistics(self, indices: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each channel's mean and spread over some bags, each bag counting equally."""
+        means = np.stack([self.summaries[index].mean for index in indices])
+        within = np.mean([self.summaries[index].variance for index in indices], axis=0)
+        spread = np.sqrt(within + means.var(0))
+        # A channel that is all but constant in training must not explode on a new slide.
+        return means.mean(0), np.maximum(spread, 0.05 * spread.mean() or 1.0)
+
+    def passes(self, indices: Sequence[int] | np.ndarray, limit: int | None = None) -> Iterator[list[int]]:
+        """Split bags into groups of a few thousand tiles, counting at most ``limit`` a bag."""
+        group: list[int] = []
+        tiles = 0
+        for index in indices:
+            size = min(self.summaries[index].tiles, limit or 2**62)
+            if group and (tiles + size > _TILES_PER_PASS or len(group) == 32):
+                yield group
+                group, tiles = [], 0
+            group.append(int(index))
+            tiles += size
+        yield group
+
+
+def pack(items: Sequence[tuple[Tensor, Cells | None]], random: np.random.Generator | None = None, dropout: float = 0.0) -> Batch:
+    """Lay bags end to end."""
+    features = [x for x, _ in items]
+    joined = torch.cat(features) if len(features) > 1 else features[0]
+    return Batch(joined, [len(x) for x in features], [cells for _, cells in items], random, dropout)
