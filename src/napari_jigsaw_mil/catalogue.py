@@ -74,17 +74,32 @@ class EncoderEntry:
     files: tuple[str, ...] = ("model.safetensors", "pytorch_model.bin")
 
 
-def _timm(name: str, width: int, licence: str, revision: str, sha256: str, **more: Any) -> EncoderEntry:
-    return EncoderEntry(name, f"timm/{name}", width, licence, revision=revision, sha256=sha256, **more)
+def _timm(
+    name: str, width: int, licence: str, revision: str, sha256: str, **more: Any
+) -> EncoderEntry:
+    return EncoderEntry(
+        name, f"timm/{name}", width, licence, revision=revision, sha256=sha256, **more
+    )
 
 
-def _gated(architecture: str, repository: str, width: int, licence: str, **arguments: Any) -> EncoderEntry:
+def _gated(
+    architecture: str, repository: str, width: int, licence: str, **arguments: Any
+) -> EncoderEntry:
     arguments = {"img_size": 224, "init_values": 1e-5, **arguments}
     return EncoderEntry(architecture, repository, width, licence, arguments=arguments, gated=True)
 
 
 def _virchow(repository: str, licence: str, registers: int) -> EncoderEntry:
-    entry = _gated("vit_huge_patch14_224", repository, 2560, licence, mlp_ratio=5.3375, reg_tokens=registers, global_pool="", **_SWIGLU)
+    entry = _gated(
+        "vit_huge_patch14_224",
+        repository,
+        2560,
+        licence,
+        mlp_ratio=5.3375,
+        reg_tokens=registers,
+        global_pool="",
+        **_SWIGLU,
+    )
     return replace(entry, with_mean_token=True)
 
 
@@ -111,20 +126,74 @@ _SWIGLU = {"mlp_layer": "swiglu", "act_layer": "silu"}
 _NO_DERIVATIVES = "CC BY-NC-ND 4.0"
 
 ENCODERS = {
-    "resnet18": _timm("resnet18.tv_in1k", 512, "BSD-3-Clause", "bbd144b3e5565108aad885f145491d11bc6ce807", "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81", input_px=None),
-    "resnet50": _timm("resnet50.tv_in1k", 2048, "BSD-3-Clause", "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa", "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888", input_px=None),
-    "swin-t": _timm("swin_tiny_patch4_window7_224.ms_in1k", 768, "MIT", "4cc3a7275b50b53a7bec45f32c236ebe64227cff", "fb01861f793143135fa0d6cd97b1631e4b33eaa3ee162bbea9e62de1c76ebac1"),
-    "dinov2": _timm("vit_small_patch14_dinov2.lvd142m", 384, "Apache-2.0", "4610ca143709d58a633b6397a74412c2c3842454", "04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081", arguments={"img_size": 224}),
+    "resnet18": _timm(
+        "resnet18.tv_in1k",
+        512,
+        "BSD-3-Clause",
+        "bbd144b3e5565108aad885f145491d11bc6ce807",
+        "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81",
+        input_px=None,
+    ),
+    "resnet50": _timm(
+        "resnet50.tv_in1k",
+        2048,
+        "BSD-3-Clause",
+        "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+        "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+        input_px=None,
+    ),
+    "swin-t": _timm(
+        "swin_tiny_patch4_window7_224.ms_in1k",
+        768,
+        "MIT",
+        "4cc3a7275b50b53a7bec45f32c236ebe64227cff",
+        "fb01861f793143135fa0d6cd97b1631e4b33eaa3ee162bbea9e62de1c76ebac1",
+    ),
+    "dinov2": _timm(
+        "vit_small_patch14_dinov2.lvd142m",
+        384,
+        "Apache-2.0",
+        "4610ca143709d58a633b6397a74412c2c3842454",
+        "04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
+        arguments={"img_size": 224},
+    ),
     "resnet18-kather100k": _patch_cnn("resnet18-kather100k", 512),
-    "ctranspath": EncoderEntry("swin_tiny_patch4_window7_224", "1aurent/swin_tiny_patch4_window7_224.CTransPath", 768, "GPL-3.0, non-commercial", arguments={"embed_layer": "conv-stem"}),
-    "kaiko": EncoderEntry("vit_large_patch14_reg4_dinov2", "1aurent/vit_large_patch14_reg4_224.kaiko_ai_towards_large_pathology_fms", 1024, "kaiko, non-commercial", normalisation=((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)), arguments={"img_size": 224}),
+    "ctranspath": EncoderEntry(
+        "swin_tiny_patch4_window7_224",
+        "1aurent/swin_tiny_patch4_window7_224.CTransPath",
+        768,
+        "GPL-3.0, non-commercial",
+        arguments={"embed_layer": "conv-stem"},
+    ),
+    "kaiko": EncoderEntry(
+        "vit_large_patch14_reg4_dinov2",
+        "1aurent/vit_large_patch14_reg4_224.kaiko_ai_towards_large_pathology_fms",
+        1024,
+        "kaiko, non-commercial",
+        normalisation=((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+        arguments={"img_size": 224},
+    ),
     "uni": _gated("vit_large_patch16_224", "MahmoodLab/UNI", 1024, _NO_DERIVATIVES),
-    "uni2": _gated("vit_giant_patch14_224", "MahmoodLab/UNI2-h", 1536, _NO_DERIVATIVES, depth=24, num_heads=24, embed_dim=1536, mlp_ratio=5.33334, no_embed_class=True, reg_tokens=8, **_SWIGLU),
+    "uni2": _gated(
+        "vit_giant_patch14_224",
+        "MahmoodLab/UNI2-h",
+        1536,
+        _NO_DERIVATIVES,
+        depth=24,
+        num_heads=24,
+        embed_dim=1536,
+        mlp_ratio=5.33334,
+        no_embed_class=True,
+        reg_tokens=8,
+        **_SWIGLU,
+    ),
     "virchow": _virchow("paige-ai/Virchow", "Apache-2.0", registers=0),
     "virchow2": _virchow("paige-ai/Virchow2", _NO_DERIVATIVES, registers=4),
     "h-optimus-0": _optimus("bioptimus/H-optimus-0", "Apache-2.0"),
     "h-optimus-1": _optimus("bioptimus/H-optimus-1", _NO_DERIVATIVES),
-    "prov-gigapath": _gated("vit_giant_patch14_dinov2", "prov-gigapath/prov-gigapath", 1536, "Apache-2.0", patch_size=16),
+    "prov-gigapath": _gated(
+        "vit_giant_patch14_dinov2", "prov-gigapath/prov-gigapath", 1536, "Apache-2.0", patch_size=16
+    ),
 }
 
 

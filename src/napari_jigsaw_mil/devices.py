@@ -2,7 +2,7 @@
 
 import torch
 
-from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.errors import SetupError
 
 
 def pick_device(name: str) -> torch.device:
@@ -10,5 +10,7 @@ def pick_device(name: str) -> torch.device:
     present = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
     present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
     if name != "auto" and name not in present:
-        raise JigsawError(f"There is no device {name!r} here. Use --device auto, or one of: {', '.join(present)}.")
+        raise SetupError(
+            f"There is no device {name!r} here. Use --device auto, or one of: {', '.join(present)}."
+        )
     return torch.device(present[0] if name == "auto" else name)

@@ -10,6 +10,10 @@ class JigsawError(Exception):
     """Something that the user can put right. The message names the fault and the remedy."""
 
 
+class SetupError(JigsawError):
+    """An encoder or a device cannot be used, so there is no point in trying the next slide."""
+
+
 class ScaleError(JigsawError):
     """A slide's microns per pixel are needed and not known."""
 

@@ -41,6 +41,8 @@ def already_exists(path: Path) -> JigsawError:
 
 def check_writable(folder: Path) -> None:
     """Refuse an output folder before the work that would fill it."""
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    nearest = next(
+        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
+    )
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise JigsawError(f"Cannot write to {folder}: {nearest} is not a writable folder.")

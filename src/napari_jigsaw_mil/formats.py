@@ -48,7 +48,9 @@ def dicom_series(folder: Path) -> list[list[Path]]:
     series: dict[str, list[Path]] = {}
     for path in dicom_files(folder):
         try:
-            header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"])
+            header = pydicom.dcmread(
+                path, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]
+            )
             series.setdefault(header.SeriesInstanceUID, []).append(path)
         except (pydicom.errors.InvalidDicomError, AttributeError, OSError, EOFError):
             series[path.name] = [path]  # Opening it will say what is wrong.

@@ -35,6 +35,7 @@ class Progress:
     def __init__(self, listener: Callable[[object], None] | None = None) -> None:
         self._listener = listener
         self._stop = threading.Event()
+        self._parent: Progress | None = None
 
     def cancel(self) -> None:
         """Make the work raise `Cancelled` at its next check. Safe from any thread."""
@@ -44,6 +45,8 @@ class Progress:
         """Raise `Cancelled` if the work should stop."""
         if self._stop.is_set():
             raise Cancelled
+        if self._parent is not None:
+            self._parent.check()
 
     def show(self, event: object) -> None:
         """Hand an event to the front end."""
@@ -59,8 +62,8 @@ class Progress:
         """Tell the user something."""
         self.show(Note(text))
 
-    def silent(self) -> "Progress":
-        """Return a channel that reports nothing and stops when this one does."""
-        quiet = Progress()
-        quiet._stop = self._stop
-        return quiet
+    def branch(self, *, quiet: bool = False) -> "Progress":
+        """Return a channel that stops when this one does, and can also be stopped alone."""
+        child = Progress(None if quiet else self._listener)
+        child._parent = self
+        return child

@@ -6,6 +6,8 @@ import json
 import math
 import numbers
 import os
+import shlex
+import subprocess
 import typing
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, asdict, dataclass, field, fields
@@ -18,9 +20,17 @@ from napari_jigsaw_mil.errors import JigsawError
 PLAUSIBLE_MPP = (0.05, 10.0)
 
 
-def option(default: Any, help: str, *, within: tuple[float, float] | None = None, choices: Iterable[str] = ()) -> Any:
+def option(
+    default: Any,
+    help: str,
+    *,
+    within: tuple[float, float] | None = None,
+    choices: Iterable[str] = (),
+) -> Any:
     """Declare one option."""
-    return field(default=default, metadata={"help": help, "within": within, "choices": tuple(choices)})
+    return field(
+        default=default, metadata={"help": help, "within": within, "choices": tuple(choices)}
+    )
 
 
 def flag(name: str) -> str:
@@ -51,12 +61,19 @@ class Options:
 
 def _checked(entry: Field[Any], value: Any) -> Any:
     kind, within, choices = kind_of(entry), entry.metadata["within"], entry.metadata["choices"]
-    accepted: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, Path: (str, os.PathLike), str: (str, int)}
+    accepted: dict[type, Any] = {
+        int: numbers.Integral,
+        float: numbers.Real,
+        Path: (str, os.PathLike),
+        str: (str, int),
+    }
     if not isinstance(value, accepted.get(kind, kind)):
         raise JigsawError(f"{flag(entry.name)} must be of type {kind.__name__}, not {value!r}.")
     value = Path(value).expanduser() if kind is Path else kind(value)
     if within and not (math.isfinite(value) and within[0] <= value <= within[1]):
-        raise JigsawError(f"{flag(entry.name)} must be from {within[0]:g} to {within[1]:g}, not {value}.")
+        raise JigsawError(
+            f"{flag(entry.name)} must be from {within[0]:g} to {within[1]:g}, not {value}."
+        )
     if choices and value not in choices:
         raise JigsawError(f"{flag(entry.name)} must be one of {', '.join(choices)}, not {value!r}.")
     return value
@@ -66,26 +83,52 @@ def _checked(entry: Field[Any], value: Any) -> Any:
 class Tiling(Options):
     """Tiles and features"""
 
-    encoder: str = option("resnet18", "Network that turns a tile into features: see `jigsaw-mil encoders`.")
-    mpp: float = option(0.5, "Microns per pixel at which tiles are cut; 0.5 is about 20x.", within=(0.05, 50))
+    encoder: str = option(
+        "resnet18", "Network that turns a tile into features: see `jigsaw-mil encoders`."
+    )
+    mpp: float = option(
+        0.5, "Microns per pixel at which tiles are cut; 0.5 is about 20x.", within=(0.05, 50)
+    )
     tile_px: int = option(224, "Edge of a tile, in pixels at that scale.", within=(16, 2048))
     native: bool = option(False, "Use the pixels as they are, whatever their scale.")
-    overlap: float = option(0.0, "Share of a tile's edge that it has in common with the next.", within=(0, 0.75))
-    tissue: str = option("auto", "Which tiles to keep: tissue, tissue with what looks like marker ink, those under 75% white, or all.", choices=("auto", "with-ink", "not-white", "all"))
-    stain: str = option("none", "Stain normalisation, fitted to each slide.", choices=("none", "macenko", "reinhard"))
-    flips: bool = option(False, "Average each tile's features over its four mirror images: four times slower.")
+    overlap: float = option(
+        0.0, "Share of a tile's edge that it has in common with the next.", within=(0, 0.75)
+    )
+    tissue: str = option(
+        "auto",
+        "Which tiles to keep: tissue, tissue with what looks like marker ink, those under 75% white, or all.",
+        choices=("auto", "with-ink", "not-white", "all"),
+    )
+    stain: str = option(
+        "none",
+        "Stain normalisation, fitted to each slide.",
+        choices=("none", "macenko", "reinhard"),
+    )
+    flips: bool = option(
+        False, "Average each tile's features over its four mirror images: four times slower."
+    )
 
 
 @dataclass(frozen=True)
 class Runtime(Options):
     """This computer and these files"""
 
-    slide_mpp: float | None = option(None, "Microns per pixel of the scans whose files do not say.", within=PLAUSIBLE_MPP)
+    slide_mpp: float | None = option(
+        None, "Microns per pixel of the scans whose files do not say.", within=PLAUSIBLE_MPP
+    )
     weights: Path | None = option(None, "Local file of encoder weights, in place of the download.")
     device: str = option("auto", "auto, cpu, cuda, cuda:N or mps.")
-    precision: str = option("auto", "The encoder's arithmetic. auto uses 16 bits where that is faster; int8 is for CPUs, and is kept with the model.", choices=("auto", "fp32", "int8"))
-    cache: Path | None = option(None, "Folder for cached features. Default: $JIGSAW_MIL_CACHE, or the user's cache folder.")
-    scheduler: str | None = option(None, "Address of a Dask scheduler to spread slides and folds over.")
+    precision: str = option(
+        "auto",
+        "The encoder's arithmetic. auto uses 16 bits where that is faster; int8 is for CPUs, and is kept with the model.",
+        choices=("auto", "fp32", "int8"),
+    )
+    cache: Path | None = option(
+        None, "Folder for cached features. Default: $JIGSAW_MIL_CACHE, or the user's cache folder."
+    )
+    scheduler: str | None = option(
+        None, "Address of a Dask scheduler to spread slides and folds over."
+    )
     overwrite: bool = option(False, "Replace outputs that already exist.")
 
 
@@ -93,27 +136,43 @@ class Runtime(Options):
 class Labelling(Options):
     """Labels and patients"""
 
-    labels: Path | None = option(None, "Label table (CSV, TSV or xlsx). Without one, each sub-folder is a class.")
-    slide_table: Path | None = option(None, "Second table that gives each slide's patient, or its scale in an mpp column.")
+    labels: Path | None = option(
+        None, "Label table (CSV, TSV or xlsx). Without one, each sub-folder is a class."
+    )
+    slide_table: Path | None = option(
+        None, "Second table that gives each slide's patient, or its scale in an mpp column."
+    )
     target: str | None = option(None, "Column to predict.")
     id_column: str | None = option(None, "Column of slide names.")
     patient_column: str | None = option(None, "Column of patients.")
-    patient_pattern: str | None = option(None, "Regular expression whose first group is the patient in a file's name.")
-    patient_bags: bool = option(False, "Pool each patient's slides into one bag with one prediction.")
+    patient_pattern: str | None = option(
+        None, "Regular expression whose first group is the patient in a file's name."
+    )
+    patient_bags: bool = option(
+        False, "Pool each patient's slides into one bag with one prediction."
+    )
 
 
 @dataclass(frozen=True)
 class Evaluation(Options):
     """Task and cross-validation"""
 
-    task: str = option("classification", "Predict classes or a number.", choices=("classification", "regression"))
+    task: str = option(
+        "classification", "Predict classes or a number.", choices=("classification", "regression")
+    )
     positive: str | None = option(None, "Of two classes, the one that sensitivity refers to.")
-    sensitivity: float | None = option(None, "Set the decision threshold to reach this sensitivity.", within=(0.01, 1))
+    sensitivity: float | None = option(
+        None, "Set the decision threshold to reach this sensitivity.", within=(0.01, 1)
+    )
     folds: int = option(5, "Cross-validation folds.", within=(2, 100))
-    repeats: int = option(1, "Times to repeat the cross-validation with other folds.", within=(1, 100))
+    repeats: int = option(
+        1, "Times to repeat the cross-validation with other folds.", within=(1, 100)
+    )
     seed: int = option(0, "Seed of the folds and of training.", within=(0, 2**31 - 1))
     group_column: str | None = option(None, "Column, such as site, whose values never span folds.")
-    split_column: str | None = option(None, "Column with your own split: train and test, or fold names.")
+    split_column: str | None = option(
+        None, "Column with your own split: train and test, or fold names."
+    )
     calibrate: bool = option(True, "Calibrate probabilities on held-out predictions.")
 
 
@@ -126,24 +185,61 @@ class Training(Options):
     learning_rate: float = option(1e-3, "Peak learning rate of AdamW.", within=(1e-6, 1))
     weight_decay: float = option(0.05, "Weight decay of AdamW.", within=(0, 10))
     width: int = option(128, "Channels of a tile's representation.", within=(8, 2048))
-    feature_dropout: float = option(0.25, "Share of feature values hidden at each training step.", within=(0, 0.9))
-    max_tiles: int = option(8192, "Most tiles of one bag in a training step. Prediction always uses all.", within=(1, 10**6))
-    jigsaw_lambda: float = option(0.01, "Weight λ of the jigsaw shuffling loss; 0 turns it off.", within=(0, 100))
-    layout: str = option("neighbours", "Jigsaw models: tiles keep their true neighbours, or are folded into a square.", choices=("neighbours", "square"))
-    pooling: str = option("attention", "Jigsaw models: how tiles are pooled. The mean misses small lesions.", choices=("attention", "mean"))
+    feature_dropout: float = option(
+        0.25, "Share of feature values hidden at each training step.", within=(0, 0.9)
+    )
+    max_tiles: int = option(
+        8192,
+        "Most tiles of one bag in a training step. Prediction always uses all.",
+        within=(1, 10**6),
+    )
+    jigsaw_lambda: float = option(
+        0.01, "Weight λ of the jigsaw shuffling loss; 0 turns it off.", within=(0, 100)
+    )
+    layout: str = option(
+        "neighbours",
+        "Jigsaw models: tiles keep their true neighbours, or are folded into a square.",
+        choices=("neighbours", "square"),
+    )
+    pooling: str = option(
+        "attention",
+        "Jigsaw models: how tiles are pooled. The mean misses small lesions.",
+        choices=("attention", "mean"),
+    )
 
 
 @dataclass(frozen=True)
 class Predicting(Options):
     """Prediction"""
 
-    maps: Path | None = option(None, "Folder for each slide's tile table, GeoJSON and heatmap picture.")
-    annotation_store: bool = option(False, "Add a TIAToolbox annotation store to each slide's maps.")
+    maps: Path | None = option(
+        None, "Folder for each slide's tile table, GeoJSON and heatmap picture."
+    )
+    annotation_store: bool = option(
+        False, "Add a TIAToolbox annotation store to each slide's maps."
+    )
     patients: Path | None = option(None, "Also write one row per patient to this CSV.")
-    regions: Path | None = option(None, "QuPath GeoJSON, or a folder of <slide>.geojson, that limits the area analysed.")
-    native: bool = option(False, "Take the pixels to be at the model's scale where the two cannot be compared.")
-    training_mpp: float | None = option(None, "Microns per pixel of the images that a --native model was trained on.", within=PLAUSIBLE_MPP)
-    tile_size: int | None = option(None, "Tile edge in level-0 pixels, for maps of feature files that do not record it.", within=(1, 10**5))
+    regions: Path | None = option(
+        None, "QuPath GeoJSON, or a folder of <slide>.geojson, that limits the area analysed."
+    )
+    native: bool = option(
+        False, "Take the pixels to be at the model's scale where the two cannot be compared."
+    )
+    training_mpp: float | None = option(
+        None,
+        "Microns per pixel of the images that a --native model was trained on.",
+        within=PLAUSIBLE_MPP,
+    )
+    features_mpp: float | None = option(
+        None,
+        "Microns per pixel at which TIAToolbox cut the tiles of a Zarr feature file.",
+        within=(0.05, 50),
+    )
+    tile_size: int | None = option(
+        None,
+        "Tile edge in level-0 pixels, for maps of feature files that do not record it.",
+        within=(1, 10**5),
+    )
 
 
 VERBS: dict[str, tuple[type[Options], ...]] = {
@@ -158,8 +254,30 @@ def check_names(verb: str, options: Iterable[str]) -> None:
     """Refuse keywords that a verb does not know."""
     known = [entry.name for group in VERBS[verb] for entry in fields(group)]
     for name in set(options) - set(known):
-        hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, 1))
+        hint = "".join(
+            f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, 1)
+        )
         raise JigsawError(f"{verb} has no option {name!r}.{hint}")
+
+
+def command_line(
+    verb: str, inputs: Iterable[object], out: object, options: Mapping[str, Any]
+) -> str:
+    """Return the command that does what a call does, naming only what is not the default."""
+    words = ["jigsaw-mil", verb, *map(str, inputs), "--out", str(out)]
+    defaults = {entry.name: entry.default for group in VERBS[verb] for entry in fields(group)}
+    for name, value in options.items():
+        if value == defaults.get(name):
+            continue
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += (
+                [f"{flag(name)}={value}"]
+                if str(value).startswith("-")
+                else [flag(name), str(value)]
+            )
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,15 @@ def usable_cores() -> int:
 
 
 def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int,
+    stop: Callable[[], None] = lambda: None,
 ) -> Generator[Result, None, None]:
-    """Yield results in order. Closing the generator drops the work that has not started."""
+    """Yield results in order.
+
+    Closing the generator drops the work that has not started, and calls ``stop`` to hurry the rest.
+    """
     pool = ThreadPoolExecutor(workers, thread_name_prefix="jigsaw-mil")
     pending: deque[Future[Result]] = deque()
     try:
@@ -30,4 +36,5 @@ def map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
+        stop()
         pool.shutdown(cancel_futures=True)

@@ -1,9 +1,9 @@
 """A slide as a model sees it: features, positions, and where they came from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,19 @@ class Provenance:
     slide_size: tuple[int, int] | None = None
     origin: tuple[int, int] = (0, 0)
     damaged_tiles: int = 0
+
+    @property
+    def damage_note(self) -> str:
+        """What to tell the user of damaged tiles, if there were any."""
+        return f"{self.damaged_tiles} damaged tiles were skipped." if self.damaged_tiles else ""
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Provenance":
+        """Undo `dataclasses.asdict` and JSON."""
+        values: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
+        }
+        return cls(**values | {"recipe": stored["recipe"] and Recipe.from_dict(stored["recipe"])})
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,7 @@ class Bag:
     tile_size: float | None = None
     step: float | None = None
     provenance: Provenance = field(default_factory=Provenance)
-    unit: Literal["px", "px-centre", "um", "resampled"] = "px"
+    unit: Literal["px", "px-centre", "um", "um-either-order", "resampled"] = "px"
     slide_index: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
@@ -69,25 +82,45 @@ class Bag:
         coords, index = (None if a is None else a[keep] for a in (self.coords, self.slide_index))
         return replace(self, features=self.features[keep], coords=coords, slide_index=index)
 
-    def on_slide(self, slide_mpp: float | None, tile_size: int | None, features_mpp: float | None) -> "Bag":
+    def on_slide(
+        self, slide_mpp: float | None, tile_size: int | None, features_mpp: float | None
+    ) -> "Bag":
         """Return the bag with corners and tile size in level-0 pixels, as a map needs them."""
         if self.coords is None:
             raise JigsawError("These features have no tile positions, so no map can be drawn.")
+        if self.unit == "px" and self.tile_size:
+            return self
         mpp = self.provenance.slide_mpp or slide_mpp
         if self.unit == "resampled" and features_mpp is None:
-            raise JigsawError("Give the scale at which TIAToolbox cut these tiles with --features-mpp.")
+            raise JigsawError(
+                "Give the scale at which TIAToolbox cut these tiles with --features-mpp."
+            )
         scale = 1.0
-        if self.unit in {"um", "resampled"}:
+        if not self.unit.startswith("px"):
             if mpp is None:
-                raise ScaleError("These features' positions need the slide's microns per pixel: give --slide-mpp.")
+                raise ScaleError(
+                    "These features' positions need the slide's microns per pixel: give --slide-mpp."
+                )
             scale = (features_mpp if self.unit == "resampled" and features_mpp else 1) / mpp
         tile_um = self.provenance.tile_um
-        size = self.tile_size * scale if self.tile_size else tile_size or (tile_um and mpp and tile_um / mpp)
+        size = (
+            self.tile_size * scale
+            if self.tile_size
+            else tile_size or (tile_um and mpp and tile_um / mpp)
+        )
         if not size:
-            raise JigsawError("These features do not record their tile size, which a map needs. Give it in level-0 pixels with --tile-size.")
+            raise JigsawError(
+                "These features do not record their tile size, which a map needs. Give it in level-0 pixels with --tile-size."
+            )
         corners = self.coords * scale - (size // 2 if self.unit == "px-centre" else 0)
         step = (self.step or usual_spacing(self.coords)) * scale if len(self) > 1 else size
-        return replace(self, coords=np.round(corners).astype(np.int64), tile_size=round(size), step=step, unit="px")
+        return replace(
+            self,
+            coords=np.round(corners).astype(np.int64),
+            tile_size=round(size),
+            step=step,
+            unit="px",
+        )
 
 
 def usual_spacing(coords: np.ndarray) -> float:

@@ -41,11 +41,15 @@ def load_encoder(recipe: Recipe, runtime: Runtime) -> Encoder:
     input_px = encoder_entry(tiling.encoder).input_px or tiling.tile_px
     with _LOADING:
         weights = weights_file(recipe, runtime.weights)
-        engine = _engine(tiling.encoder, weights, recipe.weights_sha256, input_px, runtime.device, precision)
+        engine = _engine(
+            tiling.encoder, weights, recipe.weights_sha256, input_px, runtime.device, precision
+        )
     return Encoder(engine, input_px, tiling.flips)
 
 
 @lru_cache(2)
-def _engine(name: str, weights: Path, _sha256: str, input_px: int, device: str, precision: str) -> Engine:
+def _engine(
+    name: str, weights: Path, _sha256: str, input_px: int, device: str, precision: str
+) -> Engine:
     network = load_network(name, encoder_entry(name), weights)
     return choose_engine(network, input_px, pick_device(device), precision)

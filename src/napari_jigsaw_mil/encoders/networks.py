@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.catalogue import EncoderEntry
-from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.imports import import_cleanly
 
 
@@ -42,7 +42,9 @@ class ConvStem(nn.Module):
         self.grid_size = (img_size // 4, img_size // 4)
         self.proj = nn.Sequential()
         for before, after in ((3, embed_dim // 8), (embed_dim // 8, embed_dim // 4)):
-            self.proj.extend([nn.Conv2d(before, after, 3, 2, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU()])
+            self.proj.extend(
+                [nn.Conv2d(before, after, 3, 2, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU()]
+            )
         self.proj.append(nn.Conv2d(embed_dim // 4, embed_dim, 1))
         self.norm = nn.LayerNorm(embed_dim)
 
@@ -64,10 +66,10 @@ def load_network(name: str, entry: EncoderEntry, weights: Path) -> TileNetwork:
     load = _load_timm if entry.library == "timm" else _load_toolbox
     try:
         return TileNetwork(load(entry, weights), entry).eval().requires_grad_(False)
-    except (JigsawError, MemoryError, ImportError):
+    except (SetupError, MemoryError, ImportError):
         raise
     except Exception as error:  # Unpickling, safetensors and shape errors have no common base.
-        raise JigsawError(
+        raise SetupError(
             f"{weights} does not hold weights for {name} ({str(error)[:120].strip()}). "
             "Check --encoder and --weights."
         ) from error
@@ -80,7 +82,9 @@ def _load_timm(entry: EncoderEntry, weights: Path) -> nn.Module:
     state = timm.models.load_state_dict(str(weights), weights_only=True)
     # A family's filter renames old keys and fits position embeddings to the input size.
     convert = getattr(sys.modules[type(backbone).__module__], "checkpoint_filter_fn", None)
-    missing, surplus = backbone.load_state_dict(convert(state, backbone) if convert else state, strict=False)
+    missing, surplus = backbone.load_state_dict(
+        convert(state, backbone) if convert else state, strict=False
+    )
     classifier = backbone.pretrained_cfg.get("classifier") or "head"
     if wrong := missing + [key for key in surplus if not key.startswith(classifier)]:
         raise ValueError(f"{len(wrong)} tensors differ, such as {wrong[0]}")

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from napari_jigsaw_mil.encoders.networks import TileNetwork
-from napari_jigsaw_mil.errors import JigsawError, is_out_of_memory
+from napari_jigsaw_mil.errors import SetupError, is_out_of_memory
 from napari_jigsaw_mil.imports import import_openvino
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.threads import usable_cores
@@ -39,13 +39,19 @@ def cpu_batch_size(tile_px: int) -> int:
 class TorchEngine:
     """Uploads 8-bit pixels, and normalises them on the device. On CUDA, in mixed precision."""
 
-    def __init__(self, network: TileNetwork, tile_px: int, device: torch.device, exact: bool) -> None:
+    def __init__(
+        self, network: TileNetwork, tile_px: int, device: torch.device, exact: bool
+    ) -> None:
         self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._device = device
         self._half = device.type == "cuda" and not exact
         self._lock = threading.Lock()
         on_cpu = device.type == "cpu"
-        self.batch_size = 2 * cpu_batch_size(tile_px) if on_cpu else int(np.clip(64 * _REFERENCE_AREA // tile_px**2, 4, 512))
+        self.batch_size = (
+            2 * cpu_batch_size(tile_px)
+            if on_cpu
+            else int(np.clip(64 * _REFERENCE_AREA // tile_px**2, 4, 512))
+        )
         self.threads = 2 if on_cpu else min(usable_cores(), 16)
         self.description = f"torch on {device}, {'fp16' if self._half else 'fp32'}"
         self._fits = self.batch_size
@@ -67,7 +73,9 @@ class TorchEngine:
         while True:
             try:
                 with torch.autocast("cuda", torch.float16, enabled=half):
-                    parts = (part.to(self._device, non_blocking=True) for part in batch.split(self._fits))
+                    parts = (
+                        part.to(self._device, non_blocking=True) for part in batch.split(self._fits)
+                    )
                     return torch.cat([self._network(part).float() for part in parts])
             except RuntimeError as error:
                 if self._fits == 1 or not is_out_of_memory(error):
@@ -88,7 +96,12 @@ class OpenVinoEngine:
         compiled = core.compile_model(
             model,
             "CPU",
-            {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": streams, "INFERENCE_PRECISION_HINT": arithmetic, "ENABLE_CPU_PINNING": False},
+            {
+                "PERFORMANCE_HINT": "THROUGHPUT",
+                "NUM_STREAMS": streams,
+                "INFERENCE_PRECISION_HINT": arithmetic,
+                "ENABLE_CPU_PINNING": False,
+            },
         )
         self.threads = streams + 1
         self.description = f"OpenVINO on cpu, {'int8' if precision == 'int8' else arithmetic}"
@@ -116,17 +129,21 @@ def _to_openvino(network: torch.nn.Module, shape: tuple[int, ...]) -> Any:
 
     example = torch.zeros(1, *shape[1:], dtype=torch.uint8)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        decoder = TorchScriptPythonDecoder(network, example_input=example, trace_kwargs={"check_trace": False})
+        decoder = TorchScriptPythonDecoder(
+            network, example_input=example, trace_kwargs={"check_trace": False}
+        )
         front_end = FrontEndManager().load_by_framework("pytorch")
         model = front_end.convert(front_end.load(decoder))
     model.reshape(list(shape))
     return model
 
 
-def choose_engine(network: TileNetwork, tile_px: int, device: torch.device, precision: str) -> Engine:
+def choose_engine(
+    network: TileNetwork, tile_px: int, device: torch.device, precision: str
+) -> Engine:
     """Return the fastest way to run a network here."""
     if find_spec("openvino") and (device.type == "cpu" or precision == "int8"):
         return OpenVinoEngine(network, tile_px, precision)
     if precision == "int8":
-        raise JigsawError("int8 features need OpenVINO, on an x86 processor. Use --precision auto.")
+        raise SetupError("int8 features need OpenVINO, on an x86 processor. Use --precision auto.")
     return TorchEngine(network, tile_px, device, exact=precision == "fp32")

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from napari_jigsaw_mil.catalogue import EncoderEntry, find_encoder
-from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.settings import Recipe, Runtime, Tiling
 
 
@@ -20,10 +20,14 @@ def encoder_entry(name: str) -> EncoderEntry:
     except RuntimeError:  # An unknown tag.
         config = None
     if config is None:
-        raise JigsawError(f"There is no encoder {name!r}. See `jigsaw-mil encoders`, or use a timm name.")
+        raise SetupError(
+            f"There is no encoder {name!r}. See `jigsaw-mil encoders`, or use a timm name."
+        )
     repository = config.hf_hub_id or ""
     input_px = config.input_size[-1] if config.fixed_input_size else None
-    return EncoderEntry(name, repository, None, config.license or "", input_px, (config.mean, config.std))
+    return EncoderEntry(
+        name, repository, None, config.license or "", input_px, (config.mean, config.std)
+    )
 
 
 def make_recipe(tiling: Tiling, runtime: Runtime) -> Recipe:
@@ -42,10 +46,14 @@ def weights_file(recipe: Recipe, local: Path | None) -> Path:
     """Return the very weights that a recipe was made with."""
     name = recipe.tiling.encoder
     if local is None and recipe.revision is None:
-        raise JigsawError(f"The model was trained with local weights for {name}. Give that file with --weights.")
+        raise SetupError(
+            f"The model was trained with local weights for {name}. Give that file with --weights."
+        )
     path = local or _fetch(name, encoder_entry(name), str(recipe.revision))
     if _sha256(path) != recipe.weights_sha256:
-        raise JigsawError(f"{path} is not the {name} weights that the model was trained with. Give those with --weights.")
+        raise SetupError(
+            f"{path} is not the {name} weights that the model was trained with. Give those with --weights."
+        )
     return path
 
 
@@ -53,22 +61,30 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
     import huggingface_hub as hub
 
     if not entry.repository or not revision.isalnum():
-        raise JigsawError(f"{name} has no weights on the model hub. Give a file with --weights.")
+        raise SetupError(f"{name} has no weights on the model hub. Give a file with --weights.")
     for file in entry.files:  # Asking the cache first keeps cached runs off the network.
-        if isinstance(cached := hub.try_to_load_from_cache(entry.repository, file, revision=revision), str):
+        if isinstance(
+            cached := hub.try_to_load_from_cache(entry.repository, file, revision=revision), str
+        ):
             return Path(cached)
     page = f"https://huggingface.co/{entry.repository}"
     for file in entry.files:
         try:
             # The hub's own user agent would describe this computer's software.
             headers = {"user-agent": "napari-jigsaw-mil"}
-            return Path(hub.hf_hub_download(entry.repository, file, revision=revision, headers=headers))
+            return Path(
+                hub.hf_hub_download(entry.repository, file, revision=revision, headers=headers)
+            )
         except hub.errors.RemoteEntryNotFoundError:
             continue
         except (OSError, hub.errors.HfHubHTTPError, hub.errors.httpx.HTTPError):
             break
-    remedy = f"Request access at {page} and run `hf auth login`" if entry.gated else "Check the connection"
-    raise JigsawError(
+    remedy = (
+        f"Request access at {page} and run `hf auth login`"
+        if entry.gated
+        else "Check the connection"
+    )
+    raise SetupError(
         f"The weights of {name} could not be downloaded. {remedy}, or fetch them from {page} on "
         "another computer and give the file with --weights."
     )
@@ -76,7 +92,7 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
 
 def _sha256(path: Path) -> str:
     if not path.is_file():
-        raise JigsawError(f"The weights file {path} does not exist.")
+        raise SetupError(f"The weights file {path} does not exist.")
     status = path.stat()
     return _hash_file(path.resolve(), status.st_size, status.st_mtime_ns)
 

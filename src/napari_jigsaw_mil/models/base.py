@@ -48,6 +48,8 @@ class Batch:
         For each bag, its tiles' (slide, row, column), or None where it has no positions.
     random
         Present in training only: the source of dropout and shuffling.
+    check
+        To be called within long computations. It raises when the user has cancelled.
     """
 
     features: Tensor
@@ -55,6 +57,7 @@ class Batch:
     cells: list[Cells | None]
     random: np.random.Generator | None = None
     dropout: float = 0.0
+    check: Callable[[], None] = lambda: None
 
     @cached_property
     def members(self) -> Tensor:
@@ -73,7 +76,9 @@ class Batch:
     def uniform(self, like: Tensor) -> Tensor:
         """(N,) equal weights that sum to 1 within each bag."""
         weights = np.repeat(1 / np.array(self.sizes), self.sizes)
-        return torch.from_numpy(weights.astype(np.float32 if like.dtype != torch.float64 else float)).to(like.device)
+        return torch.from_numpy(
+            weights.astype(np.float32 if like.dtype != torch.float64 else float)
+        ).to(like.device)
 
     def each(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         """Apply a function to each bag's rows of the tensors, and join the results."""
@@ -110,6 +115,11 @@ class Embedding(nn.Module):
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("spread", torch.ones(features))
         self.project = nn.Linear(features, width)
+
+    def adapt(self, mean: np.ndarray, spread: np.ndarray) -> None:
+        """Take on the training slides' statistics."""
+        self.mean.copy_(torch.from_numpy(mean))
+        self.spread.copy_(torch.from_numpy(spread))
 
     def standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.spread)
@@ -181,7 +191,9 @@ class Network(nn.Module):
         """Return the output of ``logit = Σ a_j (U z_j) + b``."""
         return self.output(evidence, attention[:, None] * evidence, attention, batch)
 
-    def output(self, evidence: Tensor, contributions: Tensor, attention: Tensor, batch: Batch) -> Output:
+    def output(
+        self, evidence: Tensor, contributions: Tensor, attention: Tensor, batch: Batch
+    ) -> Output:
         """Add up contributions, centred across classes so that zero means no evidence."""
         contributions, base = centred(contributions), centred(self.classifier.bias)
         logits = batch.total(contributions) + base

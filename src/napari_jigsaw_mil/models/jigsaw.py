@@ -12,7 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, layer_norm, pad, scaled_dot_product_attention
 
-from napari_jigsaw_mil.models.base import Architecture, AttentionPooling, Batch, Dependencies, Network, Output, centred, task_loss
+from napari_jigsaw_mil.models.base import (
+    Architecture,
+    AttentionPooling,
+    Batch,
+    Dependencies,
+    Network,
+    Output,
+    centred,
+    task_loss,
+)
 from napari_jigsaw_mil.models.neighbours import convolve, lay_out, neighbour_table
 
 
@@ -28,7 +37,9 @@ class Jigsaw(Network):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.pool = AttentionPooling(architecture.width) if architecture.pooling == "attention" else None
+        self.pool = (
+            AttentionPooling(architecture.width) if architecture.pooling == "attention" else None
+        )
 
     def mix(self, h: Tensor, table: Tensor, batch: Batch) -> Tensor:
         raise NotImplementedError
@@ -48,14 +59,24 @@ class Jigsaw(Network):
         if not jigsaw_lambda or batch.random is None:
             return super().loss(batch, targets, weights, 0)
         starts = np.cumsum([0, *batch.sizes[:-1]])
-        shuffle = np.concatenate([start + batch.random.permutation(size) for start, size in zip(starts, batch.sizes, strict=True)])
+        shuffle = np.concatenate(
+            [
+                start + batch.random.permutation(size)
+                for start, size in zip(starts, batch.sizes, strict=True)
+            ]
+        )
         output = self(batch, torch.from_numpy(shuffle).to(batch.features.device))
-        return (task_loss(output.logits, targets) * weights).mean() + jigsaw_lambda * output.disorder
+        return (
+            task_loss(output.logits, targets) * weights
+        ).mean() + jigsaw_lambda * output.disorder
 
     def table(self, batch: Batch) -> Tensor:
         """Return each tile's neighbours under the layout."""
         layout = self.architecture.layout
-        bags = [lay_out(cells, size, layout) for cells, size in zip(batch.cells, batch.sizes, strict=True)]
+        bags = [
+            lay_out(cells, size, layout)
+            for cells, size in zip(batch.cells, batch.sizes, strict=True)
+        ]
         return torch.from_numpy(neighbour_table(bags, self.radius)).to(batch.features.device)
 
 
@@ -101,7 +122,10 @@ class JigsawCnn(Jigsaw):
                 x = batch.features[near].float().requires_grad_()
                 part = Batch(x, [len(near)], [None])
                 scores = centred(self.evidence(self.mix(self.embed(part), local, part)))
-                squares = [torch.autograd.grad(score, x, retain_graph=True)[0].square().sum(1) for score in scores[near == tile][0]]
+                squares = [
+                    torch.autograd.grad(score, x, retain_graph=True)[0].square().sum(1)
+                    for score in scores[near == tile][0]
+                ]
             sizes = torch.stack(squares).sum(0).sqrt() + 1e-20 * (near == tile)
             weights = sizes.new_zeros(len(table)).index_copy(0, near, sizes / sizes.sum())
             return weights, float(1 - weights[tile])
@@ -139,7 +163,9 @@ class LandmarkAttention(nn.Module):
     def _attend(self, qkv: Tensor) -> Tensor:
         q, k, v = qkv.permute(1, 2, 0, 3)[:, None]
         summaries = scaled_dot_product_attention(self.landmarks, k, v)
-        return scaled_dot_product_attention(q, self.landmarks, summaries)[0].transpose(0, 1).flatten(1)
+        return (
+            scaled_dot_product_attention(q, self.landmarks, summaries)[0].transpose(0, 1).flatten(1)
+        )
 
     def factors(self, h: Tensor) -> tuple[Tensor, Tensor]:
         """Return (N, m) and (m, N), whose product is the attention averaged over heads."""
@@ -158,7 +184,9 @@ class Ppeg(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
-        kernel = torch.stack([pad(k, (0, 0, *[margin] * 4)) for margin, k in enumerate(self.kernels)]).sum(0)
+        kernel = torch.stack(
+            [pad(k, (0, 0, *[margin] * 4)) for margin, k in enumerate(self.kernels)]
+        ).sum(0)
         return h + convolve(h, kernel.flatten(0, 1), table) + self.bias
 
 

@@ -1,6 +1,7 @@
 """The five kernels of SA-AbMILP, and attention over them in memory linear in the tiles."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +28,11 @@ class Kernel(nn.Module):
         if self.name in {"dot", "laplace"}:
             return q, k
         alpha = self.log_alpha.exp()
-        scale, offset = {"rbf": (-alpha, 0.0), "inverse-quadratic": (alpha, 1.0), "module": (1.0, EPSILON)}[self.name]
+        scale, offset = {
+            "rbf": (-alpha, 0.0),
+            "inverse-quadratic": (alpha, 1.0),
+            "module": (1.0, EPSILON),
+        }[self.name]
         # ‖q−k‖² = −2⟨q,k⟩ + ‖q‖² + ‖k‖²
         q_squared, k_squared = q.square().sum(1, True), k.square().sum(1, True)
         queries = [-2 * scale * q, scale * q_squared + offset, scale * torch.ones_like(q_squared)]
@@ -52,7 +57,9 @@ class Kernel(nn.Module):
             return (half * inner.clamp_min_(EPSILON).log()).exp_() - (k[:, -1] + EPSILON) ** half
         return inner
 
-    def forward(self, q: Tensor, k: Tensor, values: Tensor) -> Tensor:
+    def forward(
+        self, q: Tensor, k: Tensor, values: Tensor, check: Callable[[], None] = lambda: None
+    ) -> Tensor:
         """Return ``β @ values``, a block of queries at a time."""
         if self.name == "dot" and q.is_cuda:
             return _fused(q, k, values)
@@ -61,10 +68,16 @@ class Kernel(nn.Module):
         if len(q) <= rows:
             return self._attend(q, k, values)
         if torch.is_grad_enabled():  # β is computed again in the backward pass, not kept.
-            blocks = [checkpoint(self._attend, block, k, values, use_reentrant=False, preserve_rng_state=False) for block in q.split(rows)]
+            blocks = [
+                checkpoint(
+                    self._attend, block, k, values, use_reentrant=False, preserve_rng_state=False
+                )
+                for block in q.split(rows)
+            ]
             return torch.cat(blocks)
         result = values.new_empty(len(q), values.shape[1])
         for block, out in zip(q.split(rows), result.split(rows), strict=True):
+            check()
             out.copy_(self._attend(block, k, values))
         return result
 

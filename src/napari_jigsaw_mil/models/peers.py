@@ -23,12 +23,16 @@ class Torchmil(Network):
         try:
             import torchmil.models
         except ImportError as error:
-            raise JigsawError(f'{architecture.name} needs torchmil: pip install "torchmil>=1.0.2".') from error
+            raise JigsawError(
+                f'{architecture.name} needs torchmil: pip install "torchmil>=1.0.2".'
+            ) from error
         self.peer = getattr(torchmil.models, name)(in_shape=(architecture.features,))
         self._masked = name == "DTFDMIL"  # It fails without a mask.
 
     def forward(self, batch: Batch) -> Output:
-        margins = torch.cat([self._call(self.peer.predict, x, return_inst_pred=False) for x in self._bags(batch)])
+        margins = torch.cat(
+            [self._call(self.peer.predict, x, return_inst_pred=False) for x in self._bags(batch)]
+        )
         nothing = margins.new_zeros(len(batch.features), 2)
         logits = torch.stack([-margins, margins], 1) / 2
         return Output(logits, batch.uniform(margins), nothing, nothing, nothing[0])

@@ -1,14 +1,23 @@
 """SA-AbMILP: Rymarczyk, Borowa, Tabor and Zieliński, WACV 2021.
 
-    β_j = softmax_i kernel(W_k h_i, W_q h_j)
-    ĥ_j = h_j + γ Σ_i β_ji W_v h_i
-    a   = softmax(wᵀ tanh(V ĥ)),   logit = U Σ_j a_j ĥ_j + b
+β_j = softmax_i kernel(W_k h_i, W_q h_j)
+ĥ_j = h_j + γ Σ_i β_ji W_v h_i
+a   = softmax(wᵀ tanh(V ĥ)),   logit = U Σ_j a_j ĥ_j + b
 """
+
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from napari_jigsaw_mil.models.base import Architecture, AttentionPooling, Batch, Dependencies, Network, Output
+from napari_jigsaw_mil.models.base import (
+    Architecture,
+    AttentionPooling,
+    Batch,
+    Dependencies,
+    Network,
+    Output,
+)
 from napari_jigsaw_mil.models.kernels import Kernel
 
 
@@ -30,7 +39,9 @@ class SaAbMilp(Network):
         # ĥ is only ever multiplied by V and U. Applying them first narrows the N×N product.
         readout = torch.cat([self.pool.v.weight, self.classifier.weight])
         values = h @ (self.gamma * readout @ self.value.weight).T
-        mixed = h @ readout.T + batch.each(self.kernel, self.query(h), self.key(h), values)
+        mixed = h @ readout.T + batch.each(
+            partial(self.kernel, check=batch.check), self.query(h), self.key(h), values
+        )
         hidden, evidence = mixed.split([self.pool.v.out_features, self.architecture.outputs], 1)
         return self.pooled(evidence, self.pool.from_hidden(hidden + self.pool.v.bias, batch), batch)
 

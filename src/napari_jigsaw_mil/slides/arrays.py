@@ -8,8 +8,8 @@ import numpy as np
 from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin
 
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.slides.scale import MICRONS, judge_scale
 from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.slides.scale import MICRONS, judge_scale
 from napari_jigsaw_mil.slides.slide import Level, Slide
 
 MAX_FLAT_PIXELS = 1_000_000_000

@@ -12,8 +12,8 @@ import numpy as np
 import simplejpeg
 import tifffile
 
-from napari_jigsaw_mil.slides.arrays import downsample_of
 from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.slides.arrays import downsample_of
 from napari_jigsaw_mil.slides.slide import Level
 
 CACHE_BYTES = 96 * 2**20

@@ -62,7 +62,11 @@ def _open(path: Path) -> Slide:
 
 def _open_tiff(path: Path, stack: ExitStack) -> Slide:
     tiff = stack.enter_context(tifffile.TiffFile(path))
-    vendor = import_cleanly("openslide").OpenSlide.detect_format(path) if tiff.pages.first.is_tiled else None
+    vendor = (
+        import_cleanly("openslide").OpenSlide.detect_format(path)
+        if tiff.pages.first.is_tiled
+        else None
+    )
     if vendor not in {None, "generic-tiff", "aperio"}:
         return stack.enter_context(toolbox.open_with_openslide(path))
     number = int(np.argmax([s.keyframe.imagewidth * s.keyframe.imagelength for s in tiff.series]))
@@ -86,7 +90,12 @@ def _open_tiff(path: Path, stack: ExitStack) -> Slide:
 def _is_plain_pyramid(series: tifffile.TiffPageSeries) -> bool:
     """Tell whether OpenSlide sees all of it: 8-bit RGB, with no levels in sub-directories."""
     page = series.keyframe
-    return series.axes == "YXS" and (page.samplesperpixel, page.bitspersample) == (3, 8) and not page.subifds and page.compression.name in {"NONE", "JPEG", "LZW", "ADOBE_DEFLATE", "DEFLATE"}
+    return (
+        series.axes == "YXS"
+        and (page.samplesperpixel, page.bitspersample) == (3, 8)
+        and not page.subifds
+        and page.compression.name in {"NONE", "JPEG", "LZW", "ADOBE_DEFLATE", "DEFLATE"}
+    )
 
 
 def _open_tiff_arrays(path: Path, series: tifffile.TiffPageSeries, stack: ExitStack) -> Slide:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_jigsaw_mil.errors import DamagedRegionError
-from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.slides.slide import Slide
 
 _BLOCK_PX = 2048

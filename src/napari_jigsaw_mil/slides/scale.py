@@ -40,7 +40,9 @@ def tiff_scale(tiff: tifffile.TiffFile, series: int) -> list[float] | None:
                 for size in ("PhysicalSizeX", "PhysicalSizeY")
             ]
     page = tiff.series[series].keyframe
-    unit = (tiff.imagej_metadata or {}).get("unit") or tifffile.RESUNIT(page.resolutionunit).name.lower()
+    unit = (tiff.imagej_metadata or {}).get("unit") or tifffile.RESUNIT(
+        page.resolutionunit
+    ).name.lower()
     if "XResolution" not in page.tags or unit not in MICRONS or not all(page.resolution):
         return None
     return [MICRONS[unit] / per_unit for per_unit in page.resolution]

@@ -81,6 +81,8 @@ class Slide:
         except (JigsawError, MemoryError):
             raise
         except Exception as error:  # The decoders' errors have no common base.
+            if isinstance(error, OSError) and error.errno:
+                raise  # A disk or network fault may pass, so it is not recorded as damage.
             where = f"x={round(left * level.downsample)}, y={round(top * level.downsample)}"
             raise DamagedRegionError(f"{self.name} is damaged at {where}: {error}") from error
         if inside.shape[:2] == (height, width):

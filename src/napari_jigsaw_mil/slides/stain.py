@@ -45,7 +45,9 @@ def _reinhard(_sample: Pixels, stained: Pixels) -> Normaliser:
 
     def normalise(tile: Pixels) -> Pixels:
         lab = (np.dstack(tools.lab_split(tile)) - mean) * gain + _TARGET_LAB[0]
-        shifted = tools.merge_back(*(np.ascontiguousarray(lab[..., c], np.float32) for c in range(3)))
+        shifted = tools.merge_back(
+            *(np.ascontiguousarray(lab[..., c], np.float32) for c in range(3))
+        )
         # Glass has no stain to correct, so the change fades out towards white.
         weight = np.clip((235 - tile.min(axis=2, keepdims=True).astype(np.float32)) / 20, 0, 1)
         return (weight * shifted + (1 - weight) * tile).astype(np.uint8)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_jigsaw_mil.errors import JigsawError, ScaleError
+from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Tiling
 from napari_jigsaw_mil.slides.overview import read_overview
-from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.tissue import Mask, Tissue, find_tissue
 
@@ -62,7 +62,11 @@ def detect_tissue(slide: Slide, lattice: Lattice, rule: str, progress: Progress)
     width, height = slide.size
     finest = max(lattice.size / _MASK_CELLS_PER_TILE, np.sqrt(width * height / _MAX_MASK_CELLS), 1)
     # A power of two is a stored level in most pyramids, and the same in every container.
-    downsample = 1.0 if rule == "not-white" and width * height <= _MAX_MASK_CELLS else float(2 ** np.round(np.log2(finest)))
+    downsample = (
+        1.0
+        if rule == "not-white" and width * height <= _MAX_MASK_CELLS
+        else float(2 ** np.round(np.log2(finest)))
+    )
     overview = read_overview(slide, downsample, progress)
     return find_tissue(slide.name, overview, lattice.size / downsample, rule)
 
@@ -79,7 +83,9 @@ def tiles_on(slide: Slide, lattice: Lattice, mask: Mask, downsample: float) -> C
     return np.column_stack([xs[columns], ys[rows]])
 
 
-def _spans(length: int, lattice: Lattice, downsample: float, cells: int) -> tuple[Coords, Coords, Coords]:
+def _spans(
+    length: int, lattice: Lattice, downsample: float, cells: int
+) -> tuple[Coords, Coords, Coords]:
     """Along one axis: tiles that lie at least half on the slide, and the mask cells they span."""
     starts = np.arange(0, max(length - lattice.size // 2, 0) + 1, lattice.step, dtype=np.int64)
     first = np.minimum(np.round(starts / downsample).astype(np.int64), cells - 1)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.morphology import remove_small_holes, remove_small_objects
 
+from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.slides.arrays import not_brightfield
 from napari_jigsaw_mil.slides.overview import Overview
-from napari_jigsaw_mil.pixels import Pixels
 
 Mask = NDArray[np.bool_]
 
@@ -30,6 +30,11 @@ class Tissue:
     ink: Mask
     downsample: float
 
+    def covers(self, points: np.ndarray) -> Mask:
+        """Tell which (N, 2) level-0 (x, y) points lie on tissue."""
+        cells = (points[:, ::-1] / self.downsample).T
+        return ndimage.map_coordinates(self.mask, np.floor(cells), order=0)
+
 
 def find_tissue(name: str, overview: Overview, tile_cells: float, rule: str = "auto") -> Tissue:
     """Mark tissue in an overview in which a tile's edge spans ``tile_cells`` pixels."""
@@ -38,13 +43,18 @@ def find_tissue(name: str, overview: Overview, tile_cells: float, rule: str = "a
     if rule == "all":
         return Tissue(~nothing, nothing, overview.downsample)
     red, green, blue = (np.ascontiguousarray(pixels[..., channel]) for channel in range(3))
-    lightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    lightest, darkest = (
+        np.maximum(np.maximum(red, green), blue),
+        np.minimum(np.minimum(red, green), blue),
+    )
     if rule == "not-white":
         return Tissue(darkest < 220, nothing, overview.downsample)
     black = lightest < BLACK
     _check_brightfield(name, lightest[:-1, :-1], darkest[:-1, :-1])
     glass = _glass_colour(pixels, lightest, darkest)
-    red, green, blue = (c.astype(np.float32) * (255 / g) for c, g in zip((red, green, blue), glass, strict=True))
+    red, green, blue = (
+        c.astype(np.float32) * (255 / g) for c, g in zip((red, green, blue), glass, strict=True)
+    )
     chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
     if (lightest - darkest).max() <= 2:
         stained = (green < 255 - MIN_DARKENING) & ~_grown(_solid(black, tile_cells), 1)
@@ -85,7 +95,9 @@ def _coloured(red: np.ndarray, green: np.ndarray, blue: np.ndarray, chroma: np.n
     return (chroma > MIN_CHROMA) & (np.minimum(np.minimum(red, green), blue) < 255 - MIN_CHROMA)
 
 
-def _ink(red: np.ndarray, green: np.ndarray, blue: np.ndarray, chroma: np.ndarray, tile_cells: float) -> Mask:
+def _ink(
+    red: np.ndarray, green: np.ndarray, blue: np.ndarray, chroma: np.ndarray, tile_cells: float
+) -> Mask:
     """Marker is a solid stroke of a colour that H&E and DAB do not have."""
     green_ink = (green > red + 25) & (green > blue - 10)
     blue_ink = (blue > red + 60) & ((green > red + 30) | (red < 0.3 * blue))

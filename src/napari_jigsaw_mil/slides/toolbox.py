@@ -10,9 +10,9 @@ import numpy as np
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import import_cleanly
+from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.slides.arrays import downsample_of
 from napari_jigsaw_mil.slides.scale import judge_scale
-from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.slides.slide import Level, Slide
 
 
@@ -22,7 +22,9 @@ def reader_class(name: str) -> Any:
     try:
         base = getattr(import_cleanly("tiatoolbox.wsicore.wsireader"), name)
     except ImportError as error:
-        raise JigsawError(f"Reading slides needs TIAToolbox, which fails to load: {error}. Run `jigsaw-mil doctor`.") from error
+        raise JigsawError(
+            f"Reading slides needs TIAToolbox, which fails to load: {error}. Run `jigsaw-mil doctor`."
+        ) from error
 
     class Reader(base):  # type: ignore[valid-type, misc]
         @staticmethod
@@ -82,12 +84,21 @@ def open_jp2(path: Path) -> Slide:
 def _read_level(reader: Any, level: int, x: int, y: int, width: int, height: int) -> Pixels:
     downsample = reader.info.level_downsamples[level]
     location = (round(x * downsample), round(y * downsample))
-    return np.asarray(reader.read_rect(location, (width, height), level, "level", pad_constant_values=255))
+    return np.asarray(
+        reader.read_rect(location, (width, height), level, "level", pad_constant_values=255)
+    )
 
 
-def _slide(path: Path, info: Any, read: Callable[..., Pixels], close: Callable[[], object]) -> Slide:
+def _slide(
+    path: Path, info: Any, read: Callable[..., Pixels], close: Callable[[], object]
+) -> Slide:
     levels = [
-        Level(int(width), int(height), downsample_of(info.slide_dimensions, (width, height)), partial(read, number))
+        Level(
+            int(width),
+            int(height),
+            downsample_of(info.slide_dimensions, (width, height)),
+            partial(read, number),
+        )
         for number, (width, height) in enumerate(info.level_dimensions)
         if width and height
     ]

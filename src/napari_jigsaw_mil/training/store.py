@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.models.base import Batch, Cells
 
 # Past this, files are read again: the system's own cache holds them, and gives way when it must.
@@ -30,14 +31,38 @@ class Summary:
         variance, mean = torch.var_mean(torch.from_numpy(bag.features), 0, correction=0)
         return cls(len(bag), mean.numpy().astype(float), variance.numpy().astype(float))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Summary"]) -> "Summary":
+        """Return the summary of several bags pooled."""
+        tiles = [part.tiles for part in parts]
+        if len(parts) == 1:
+            return parts[0]
+        mean = np.average([part.mean for part in parts], 0, tiles)
+        return cls(
+            sum(tiles),
+            mean,
+            np.average([p.variance + (p.mean - mean) ** 2 for p in parts], 0, tiles),
+        )
+
 
 class BagStore:
     """Keeps bags on the device while they fit in a budget, and reads the others each time."""
 
-    def __init__(self, loaders: Sequence[Callable[[], Bag]], summaries: Sequence[Summary], device: torch.device) -> None:
-        self.loaders, self.summaries, self.device = loaders, summaries, device
-        self._room = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else HOST_BYTES
+    def __init__(
+        self, loaders: Sequence[Callable[[], Bag]], summaries: Sequence[Summary], device: str
+    ) -> None:
+        self.loaders, self.summaries, self._device_name = loaders, summaries, device
+        self.device = pick_device(device)
+        self._room = (
+            torch.cuda.mem_get_info(self.device)[0] // 2
+            if self.device.type == "cuda"
+            else HOST_BYTES
+        )
         self._kept: dict[int, tuple[Tensor, Cells | None]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker of a cluster reads the bags for itself, onto its own device."""
+        return BagStore, (self.loaders, self.summaries, self._device_name)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Cells | None]:
         if index in self._kept:
@@ -57,7 +82,9 @@ class BagStore:
         # A channel that is all but constant in training must not explode on a new slide.
         return means.mean(0), np.maximum(spread, 0.05 * spread.mean() or 1.0)
 
-    def passes(self, indices: Sequence[int] | np.ndarray, limit: int | None = None) -> Iterator[list[int]]:
+    def passes(
+        self, indices: Sequence[int] | np.ndarray, limit: int | None = None
+    ) -> Iterator[list[int]]:
         """Split bags into groups of a few thousand tiles, counting at most ``limit`` a bag."""
         group: list[int] = []
         tiles = 0
@@ -71,7 +98,11 @@ class BagStore:
         yield group
 
 
-def pack(items: Sequence[tuple[Tensor, Cells | None]], random: np.random.Generator | None = None, dropout: float = 0.0) -> Batch:
+def pack(
+    items: Sequence[tuple[Tensor, Cells | None]],
+    random: np.random.Generator | None = None,
+    dropout: float = 0.0,
+) -> Batch:
     """Lay bags end to end."""
     features = [x for x, _ in items]
     joined = torch.cat(features) if len(features) > 1 else features[0]

@@ -1,0 +1,132 @@
+"""A function per verb: call the core, print the result, return the exit status."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_jigsaw_mil.catalogue import ENCODERS
+from napari_jigsaw_mil.cli.console import print_table, progress_bars, say
+from napari_jigsaw_mil.errors import JigsawError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from napari_jigsaw_mil.pipeline.runs import Run
+
+
+def demo(out: str, no_gui: bool) -> int:
+    from napari_jigsaw_mil.pipeline.demo import demo
+    from napari_jigsaw_mil.pipeline.doctor import has_display
+
+    with progress_bars() as progress:
+        result = demo(out, progress=progress)
+    _print_run(result.run)
+    shown = result.predictions[["slide_id", "label", "prediction", "prob_lesion"]].round(3)
+    say("\nSynthetic slides that the model did not train on:")
+    print_table(list(shown), shown.to_numpy().tolist())
+    say(f"Predictions: {Path(out) / 'predictions.csv'}\nHeatmaps: {Path(out) / 'maps'}")
+    return 0 if no_gui or not has_display() else view(result.slide, result.run.model_path)
+
+
+def view(slide: Path, model: Path | None) -> int:
+    from napari_jigsaw_mil.pipeline.doctor import has_display
+
+    if not has_display():
+        raise JigsawError(
+            "There is no display for napari. `jigsaw-mil predict --maps DIR` writes pictures."
+        )
+    try:
+        from napari_jigsaw_mil.gui.launch import launch
+    except ImportError as error:
+        raise JigsawError(f"napari cannot start ({error}). Run `jigsaw-mil doctor`.") from error
+    launch(slide, model)
+    return 0
+
+
+def extract(**arguments: Any) -> int:
+    from napari_jigsaw_mil.pipeline.extract import extract
+
+    with progress_bars() as progress:
+        table = extract(**arguments, progress=progress)
+    return _report_slides(table, arguments["out"])
+
+
+def train(**arguments: Any) -> int:
+    from napari_jigsaw_mil.pipeline.train import train
+
+    with progress_bars() as progress:
+        run = train(**arguments, progress=progress)
+    _print_run(run)
+    return int(run.record["failed"] > 0)
+
+
+def compare(**arguments: Any) -> int:
+    from napari_jigsaw_mil.pipeline.train import compare
+
+    with progress_bars() as progress:
+        comparison = compare(**arguments, progress=progress)
+    say(comparison.markdown)
+    say(f"Tables and runs: {arguments['out']}")
+    return int(any(run.record["failed"] for run in comparison.runs.values()))
+
+
+def predict(**arguments: Any) -> int:
+    from napari_jigsaw_mil.pipeline.predict import predict
+
+    with progress_bars() as progress:
+        table = predict(**arguments, progress=progress)
+    if metrics := table.attrs.get("metrics"):
+        _print_metrics(f"{metrics['n_scored']} with labels", metrics)
+        for caution in metrics["cautions"]:
+            say(caution)
+    return _report_slides(table, arguments["out"])
+
+
+def encoders() -> int:
+    rows = [
+        (name, e.width, e.input_px or "any", e.licence, "on request" if e.gated else "open")
+        for name, e in ENCODERS.items()
+    ]
+    print_table(("Encoder", "Width", "Input px", "Licence", "Access"), rows)
+    say("Also any timm model by name, and TIAToolbox's other *-kather100k and *-pcam models.")
+    return 0
+
+
+def cache(cache: Path | None, clear: bool) -> int:
+    from napari_jigsaw_mil.pipeline.cache import FeatureCache
+
+    store = FeatureCache.at(cache)
+    if clear:
+        store.clear()
+    say(store.describe())
+    return 0
+
+
+def doctor(cache: Path | None) -> int:
+    from napari_jigsaw_mil.pipeline.cache import FeatureCache
+    from napari_jigsaw_mil.pipeline.doctor import examine
+
+    for finding in examine(FeatureCache.at(cache)):
+        say(
+            f"{'!!' if finding.remedy else 'ok'}  {finding.subject}: {finding.state} {finding.remedy}".rstrip()
+        )
+    return 0
+
+
+def _print_metrics(title: str, metrics: Mapping[str, Any]) -> None:
+    from napari_jigsaw_mil.export.report import metric_rows
+
+    print_table((title, "Value (95% interval)"), metric_rows(metrics))
+
+
+def _print_run(run: "Run") -> None:
+    _print_metrics(run.metrics["evaluated_on"].capitalize(), run.metrics)
+    say(f"Model: {run.model_path}\nReport: {run.folder / 'report.html'}")
+
+
+def _report_slides(table: "pd.DataFrame", out: str) -> int:
+    for row in table[table["note"] != ""].itertuples():
+        say(f"{row.slide_id}: {row.note}", error=True)
+    counts = table["status"].value_counts()
+    say(f"{', '.join(f'{count} {status}' for status, count in counts.items())}: {out}")
+    return 0 if "failed" not in counts else 1 if len(counts) > 1 else 2

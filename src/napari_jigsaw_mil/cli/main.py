@@ -1,0 +1,36 @@
+"""The entry point of ``jigsaw-mil``."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from napari_jigsaw_mil.cli.parser import build_parser
+from napari_jigsaw_mil.errors import Cancelled, JigsawError, explain, is_out_of_memory
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    parser = build_parser()
+    options = vars(parser.parse_args(arguments))
+    verb, version = options.pop("verb"), options.pop("version")
+    if version:
+        from importlib import metadata
+
+        sys.stdout.write(f"{metadata.version('napari-jigsaw-mil')}\n")
+        return 0
+    if verb is None:
+        parser.print_help()
+        return 2
+    from napari_jigsaw_mil.cli import commands
+
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        return getattr(commands, verb)(**options)
+    except (KeyboardInterrupt, Cancelled):
+        commands.say("Stopped. Run the same command to go on from here.", error=True)
+        return 130
+    except (JigsawError, OSError, MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not is_out_of_memory(error):
+            raise
+        commands.say(f"Error: {explain(error)}", error=True)
+        return 2

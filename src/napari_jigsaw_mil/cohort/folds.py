@@ -1,0 +1,175 @@
+"""Cross-validation folds that keep a patient's slides together."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_jigsaw_mil.cohort.tables import fold as folded
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.settings import Evaluation
+
+Numbers = NDArray[np.int64]
+
+TEST = -1
+_TRAIN_NAMES = re.compile(r"train(ing)?|val(id(ation)?)?|dev|tune|tuning")
+_TEST_NAMES = re.compile(r"test(ing)?|hold.?out|external")
+
+
+@dataclass(frozen=True)
+class Folds:
+    """``assignment[repeat, bag]`` is the fold that tests a bag, or `TEST` for a user's test set."""
+
+    assignment: Numbers
+    notes: tuple[str, ...] = ()
+
+    @property
+    def jobs(self) -> list[tuple[int, int]]:
+        """Every (repeat, fold)."""
+        return [(r, f) for r, row in enumerate(self.assignment) for f in range(row.max() + 1)]
+
+    def split(self, repeat: int, fold: int) -> tuple[Numbers, Numbers]:
+        """Return the bags that train a fold's model, and those that test it."""
+        row = self.assignment[repeat]
+        return np.flatnonzero((row != fold) & (row != TEST)), np.flatnonzero(row == fold)
+
+
+def linked_groups(*columns: Sequence[Hashable | None]) -> Numbers:
+    """Number the groups in which rows are joined by sharing a value in any column."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    rows = range(len(columns[0]))
+    sets = DisjointSet(rows)
+    for column in columns:
+        first: dict[Hashable, int] = {}
+        for row, value in enumerate(column):
+            if value is not None:
+                sets.merge(row, first.setdefault(value, row))
+    return np.unique([sets[row] for row in rows], return_inverse=True)[1]
+
+
+def make_folds(
+    targets: np.ndarray,
+    classes: Sequence[str],
+    groups: Numbers,
+    splits: Sequence[str | None],
+    names: Sequence[str],
+    evaluation: Evaluation,
+) -> Folds:
+    """Assign bags to folds, or say why the cohort cannot be cross-validated."""
+    given = (
+        _given_folds(splits, groups, names, evaluation)
+        if evaluation.split_column
+        else np.zeros(len(targets), np.int64)
+    )
+    assignment = np.tile(given, (evaluation.repeats, 1))
+    notes: tuple[str, ...] = ()
+    if given.max() == 0:
+        inner = given == 0
+        count, notes = _fold_count(targets[inner], classes, groups[inner], evaluation)
+        for repeat, row in enumerate(assignment):
+            row[inner] = _stratified(
+                targets[inner], bool(classes), groups[inner], count, (evaluation.seed, repeat)
+            )
+    folds = Folds(assignment, notes)
+    for job in folds.jobs:
+        if absent := set(range(len(classes))) - set(targets[folds.split(*job)[0]]):
+            raise JigsawError(
+                f"One fold holds every slide of the class {classes[min(absent)]!r}, leaving none to train on. Change the split or the grouping."
+            )
+    return folds
+
+
+def _fold_count(
+    targets: np.ndarray, classes: Sequence[str], groups: Numbers, evaluation: Evaluation
+) -> tuple[int, tuple[str, ...]]:
+    unit = f"groups of {evaluation.group_column}" if evaluation.group_column else "patients"
+    counts = {
+        f"The class {name!r}": len(set(groups[targets == n])) for n, name in enumerate(classes)
+    }
+    which, fewest = min(
+        counts.items(), key=lambda item: item[1], default=("The cohort", len(set(groups)))
+    )
+    if fewest >= evaluation.folds:
+        return evaluation.folds, ()
+    problem = f"{which} has only {fewest} {unit if fewest != 1 else unit.replace('s', '', 1)}, too few for {evaluation.folds} folds"
+    if fewest >= 3:
+        return fewest, (f"{problem}: {fewest} are used.",)
+    remedy = "Use --folds 2, add" if fewest == 2 else "Add"
+    raise JigsawError(f"{problem}. {remedy} slides, or leave it out.")
+
+
+def _stratified(
+    targets: np.ndarray, is_classes: bool, groups: Numbers, count: int, seed: tuple[int, int]
+) -> Numbers:
+    """Deal out groups, largest first, each to the fold that is shortest of its classes."""
+    if not is_classes:  # Numbers are balanced by quantile.
+        bins = max(1, min(5, len(targets) // count))
+        targets = targets.argsort(kind="stable").argsort() * bins // len(targets)
+    groups = np.unique(groups, return_inverse=True)[1]
+    shares = np.zeros((groups.max() + 1, targets.max() + 1))
+    np.add.at(shares, (groups, targets), 1)
+    sizes = shares.sum(1)
+    shares /= np.maximum(shares.sum(0), 1)
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    held, filled, fold_of = (
+        np.zeros((count, shares.shape[1])),
+        np.zeros(count),
+        np.zeros(len(sizes), np.int64),
+    )
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        fold_of[group] = best = np.lexsort((filled, np.round(held @ shares[group], 12)))[0]
+        held[best] += shares[group]
+        filled[best] += sizes[group]
+    return fold_of[groups]
+
+
+def _given_folds(
+    splits: Sequence[str | None], groups: Numbers, names: Sequence[str], evaluation: Evaluation
+) -> Numbers:
+    """Read train and test, where training slides are cross-validated among themselves, or folds."""
+    column = evaluation.split_column
+    if None in splits:
+        raise JigsawError(
+            f"{names[splits.index(None)]} has no value in the column {column!r}. Fill it in, or remove its label."
+        )
+    values = [folded(str(split)) for split in splits]
+    if folded(str(column)) in {"test", "is_test", "holdout"}:
+        values = [
+            {
+                "1": "test",
+                "true": "test",
+                "yes": "test",
+                "0": "train",
+                "false": "train",
+                "no": "train",
+            }.get(v, v)
+            for v in values
+        ]
+    kinds = sorted(set(values), key=lambda value: (len(value), value))
+    tests = [kind for kind in kinds if _TEST_NAMES.fullmatch(kind)] or [
+        kind for kind in kinds if kind.startswith("val")
+    ]
+    rest = [kind for kind in kinds if kind not in tests]
+    one_pool = all(_TRAIN_NAMES.fullmatch(kind) for kind in rest)
+    if (
+        len(kinds) < 2
+        or not rest
+        or (one_pool and not tests)
+        or (not one_pool and any(map(_TRAIN_NAMES.fullmatch, rest)))
+    ):
+        raise JigsawError(
+            f"The column {column!r} must hold train and test, or two or more fold names. It holds: {', '.join(kinds)}."
+        )
+    numbers = {kind: 0 if one_pool else number for number, kind in enumerate(rest)}
+    given = np.array([numbers.get(value, TEST) for value in values])
+    first: dict[int, int] = {}
+    for row, group in enumerate(groups):
+        other = first.setdefault(group, row)
+        if given[row] != given[other]:
+            raise JigsawError(
+                f"{names[other]} and {names[row]} share a patient, a group or their content, but {column!r} puts them in {splits[other]!r} and {splits[row]!r}. Keep them on one side."
+            )
+    return given

@@ -1,0 +1,66 @@
+"""The table that compares models: as data, and as Markdown for a paper."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from napari_jigsaw_mil.export.report import METRIC_NAMES, metric_text
+
+_IN_PAPER = ("auc", "accuracy", "sensitivity", "specificity", "f1", "mae", "r2", "correlation")
+
+
+def comparison_table(
+    rows: Sequence[Mapping[str, Any]], metrics: Mapping[str, Mapping[str, Any]]
+) -> tuple[pd.DataFrame, str]:
+    """Join each model's metrics with its difference from the best."""
+    best = metrics[rows[0]["model"]]
+    names = [name for name in METRIC_NAMES if name in best]
+    table = pd.DataFrame(
+        [
+            {"model": row["model"], **_with_bounds(metrics[row["model"]], names), **row}
+            for row in rows
+        ]
+    )
+    shown, ranked_by = (
+        [name for name in names if name in _IN_PAPER],
+        "AUC" if "auc" in best else "R²",
+    )
+    tests = {"p_adjusted": "p", "p_wilcoxon": "Wilcoxon p"}
+    header = [
+        "Model",
+        *(METRIC_NAMES[name] for name in shown),
+        f"Δ {ranked_by}",
+        *(tests[t] for t in tests if t in table),
+    ]
+    lines = [header, ["---"] * len(header)]
+    for row in rows:
+        gap = (
+            "{difference:+.3f} ({difference_low:+.3f} to {difference_high:+.3f})".format(**row)
+            if "p_adjusted" in row
+            else "best"
+        )
+        p_values = [f"{row[test]:.2g}" if test in row else "" for test in tests if test in table]
+        lines.append(
+            [
+                row["model"],
+                *(metric_text(metrics[row["model"]], name) for name in shown),
+                gap,
+                *p_values,
+            ]
+        )
+    caption = (
+        f"{best['evaluated_on'].capitalize()}; {best['n_folds']} folds × {best['n_repeats']}, the same for "
+        "every model. In brackets: 95% bootstrap intervals over patients. Δ is the paired difference from "
+        "the best model; its interval (Bonferroni) and p (Holm) are corrected over all pairs of models."
+    )
+    markdown = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return table, "\n\n".join([markdown.rstrip(), caption, *best["cautions"]]) + "\n"
+
+
+def _with_bounds(metrics: Mapping[str, Any], names: Sequence[str]) -> dict[str, float | None]:
+    values = {}
+    for name in names:
+        low, high = metrics["intervals"][name] or (None, None)
+        values |= {name: metrics[name], f"{name}_low": low, f"{name}_high": high}
+    return values

@@ -1,0 +1,122 @@
+"""Plots of held-out results, each drawn on axes that the report or a dock supplies."""
+
+import io
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from napari_jigsaw_mil.training.fit import Epoch
+from napari_jigsaw_mil.training.metrics import Scored
+
+# Okabe and Ito's colours, which people with any colour vision can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999")
+
+
+def literal(text: str) -> str:
+    """Keep matplotlib from reading a name as mathematics, or hiding it from a legend."""
+    return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def png(figure: Figure, dpi: int = 110) -> bytes:
+    """Render a figure."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=dpi, pil_kwargs={"compress_level": 2})
+    return buffer.getvalue()
+
+
+def _one_against_rest(
+    scored: Scored, classes: Sequence[str]
+) -> list[tuple[dict[str, str], np.ndarray, np.ndarray]]:
+    """Return a line style, truths and probabilities for each class shown, repeats pooled."""
+    truths = np.tile(scored.targets, len(scored.outputs))
+    return [
+        (
+            {"label": literal(classes[c]), "color": COLOURS[n % len(COLOURS)]},
+            truths == c,
+            scored.outputs[..., c].ravel(),
+        )
+        for n, c in enumerate([1] if len(classes) == 2 else range(len(classes)))
+        if 0 < (truths == c).sum() < len(truths)
+    ]
+
+
+def _unit_square(axes: Axes, title: str, x: str, y: str, diagonal: bool = True) -> None:
+    if diagonal:
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.set(title=title, xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    if 0 < len(axes.get_legend_handles_labels()[0]) <= len(COLOURS):
+        axes.legend(frameon=False, fontsize="small")
+
+
+def roc(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+    from sklearn.metrics import roc_curve
+
+    for style, truths, values in _one_against_rest(scored, classes):
+        axes.plot(*roc_curve(truths, values)[:2], **style)  # type: ignore[arg-type]
+    _unit_square(axes, "ROC", "1 − specificity", "Sensitivity")
+
+
+def precision_recall(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+    from sklearn.metrics import precision_recall_curve
+
+    for style, truths, values in _one_against_rest(scored, classes):
+        axes.step(*precision_recall_curve(truths, values)[1::-1], where="post", **style)  # type: ignore[arg-type]
+    _unit_square(axes, "Precision and recall", "Recall", "Precision", diagonal=False)
+
+
+def calibration(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+    from sklearn.calibration import calibration_curve
+
+    bins = int(np.clip(len(scored.targets) // 12, 2, 10))
+    for style, truths, values in _one_against_rest(scored, classes):
+        axes.plot(
+            *calibration_curve(truths, values, n_bins=bins, strategy="quantile")[::-1],
+            "o-",
+            **style,
+        )  # type: ignore[arg-type]
+    _unit_square(axes, "Calibration", "Predicted probability", "Observed share")
+
+
+def confusion(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+    counts = np.zeros((len(classes), len(classes)))
+    np.add.at(counts, (scored.targets[None], scored.decisions), 1 / len(scored.decisions))
+    axes.imshow(counts, cmap="Blues", vmin=0)
+    for (row, column), count in np.ndenumerate(counts) if len(classes) <= 12 else ():
+        colour = "white" if count > counts.max() / 2 else "black"
+        axes.text(column, row, f"{round(count, 1):g}", ha="center", va="center", color=colour)
+    names = [literal(name[:18]) for name in classes]
+    axes.set_xticks(range(len(names)), names, rotation=0 if len(names) <= 3 else 90)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title="Confusion", xlabel="Predicted", ylabel="Label")
+
+
+def scatter(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+    axes.scatter(scored.targets, scored.outputs[..., 0].mean(0), s=12, color=COLOURS[0])
+    axes.axline((scored.targets.mean(),) * 2, slope=1, linestyle=":", color="grey")
+    axes.set(title="Predicted against measured", xlabel="Label", ylabel="Predicted")
+
+
+def learning_curves(axes: Axes, epochs: Sequence[Epoch]) -> None:
+    for number, (_, group) in enumerate(groupby(epochs, lambda e: (e.model, e.repeat, e.fold))):
+        points = list(group)
+        watched = [e for e in points if e.held_out_loss is not None]
+        labels = ("Training", "Held out") if number == 0 else (None, None)
+        axes.plot(
+            [e.epoch for e in points],
+            [e.loss for e in points],
+            color=COLOURS[0],
+            lw=1,
+            label=labels[0],
+        )
+        axes.plot(
+            [e.epoch for e in watched],
+            [e.held_out_loss or 0 for e in watched],
+            color=COLOURS[1],
+            lw=1,
+            label=labels[1],
+        )
+    axes.set(title="Learning curves, a line per fold", xlabel="Epoch", ylabel="Loss")
+    axes.legend(frameon=False, fontsize="small")

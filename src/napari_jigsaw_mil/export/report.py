@@ -1,0 +1,109 @@
+"""A run's report: one HTML file that needs nothing else."""
+
+import base64
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from napari_jigsaw_mil.export import plots
+from napari_jigsaw_mil.export.picture import RESEARCH_USE
+from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.training.fit import Epoch
+from napari_jigsaw_mil.training.metrics import Scored
+
+METRIC_NAMES = {
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "precision": "Precision",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "brier": "Brier score",
+    "mae": "MAE",
+    "r2": "R²",
+    "correlation": "Correlation",
+}
+
+
+@dataclass(frozen=True)
+class TopTile:
+    """A held-out slide's tile that speaks most for a class. Feature files give no pixels."""
+
+    slide_id: str
+    place: str
+    pixels: Pixels | None
+
+
+def metric_text(metrics: Mapping[str, Any], name: str) -> str:
+    """Return a metric with its interval."""
+    value, bounds = metrics[name], metrics["intervals"][name]
+    if value is None:
+        return "not defined"
+    return f"{value:.3f}" + (f" ({bounds[0]:.3f} to {bounds[1]:.3f})" if bounds else "")
+
+
+def metric_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return each metric's name and its value with the interval."""
+    return [
+        (title, metric_text(metrics, name))
+        for name, title in METRIC_NAMES.items()
+        if name in metrics
+    ]
+
+
+def render_report(
+    record: Mapping[str, Any],
+    metrics: Mapping[str, Any],
+    scored: Scored,
+    curves: Sequence[Epoch],
+    worst: pd.DataFrame,
+    top_tiles: Mapping[str, Sequence[TopTile]],
+) -> str:
+    """Return the report of one model's run. Every name in it is escaped."""
+    classes = metrics["classes"]
+    kinds = (
+        [plots.roc, plots.precision_recall, plots.confusion, plots.calibration]
+        if classes
+        else [plots.scatter]
+    )
+    drawers = [
+        *(partial(kind, scored=scored, classes=classes) for kind in kinds),
+        partial(plots.learning_curves, epochs=curves),
+    ]
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(jpeg=_jpeg, metric_rows=metric_rows)
+    template = environment.from_string(
+        files(__package__).joinpath("report.html").read_text("utf-8")
+    )
+    return template.render(
+        record=record,
+        metrics=metrics,
+        plots=map(_plot, drawers),
+        worst=worst,
+        top_tiles=top_tiles,
+        research_use=RESEARCH_USE,
+    )
+
+
+def _plot(draw: Callable[[Axes], None]) -> tuple[str, str]:
+    figure = Figure(figsize=(4, 3.6), layout="tight")
+    draw(axes := figure.subplots())
+    return axes.get_title(), base64.b64encode(plots.png(figure, dpi=130)).decode()
+
+
+def _jpeg(pixels: Pixels) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=88)
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,129 @@
+"""The feature cache, which every command and widget shares.
+
+``features`` holds finished slides, ``pieces`` the tiles of unfinished ones, and ``scales`` what
+each slide's file says of its scale, so that a cached slide need not be opened. Every file appears
+atomically under a name that says what is in it, so processes share the cache without locks.
+"""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from napari_jigsaw_mil import files, formats
+from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.cohort.feature_file import read_features, write_features
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.settings import Recipe, Runtime, digest
+
+# To be raised by any change to how tissue is found or tiles are read.
+READ_METHOD = 1
+_HASHED_WHOLE = 64 * 2**20
+_OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{32})?\.(h5|json)|\.[0-9a-f]{32}\.partial")
+
+
+def fingerprint(path: Path) -> str:
+    """Identify a slide by its content. Past 64 MB: by size, time of change and 64 samples."""
+    suffix = formats.known_suffix(path.name)
+    members = formats.dicom_slide(path) if suffix == ".dcm" else [path]
+    if path.is_dir() or suffix == ".mrxs":
+        folder = path if path.is_dir() else path.with_suffix("")
+        members = sorted(p for p in (path, *folder.rglob("*")) if p.is_file())
+    statuses = [member.stat() for member in members]
+    hashed = hashlib.sha256(str([status.st_size for status in statuses]).encode())
+    if sum(status.st_size for status in statuses) <= _HASHED_WHOLE:
+        for member in members:
+            hashed.update(member.read_bytes())
+        return hashed.hexdigest()[:32]
+    hashed.update(str([status.st_mtime_ns for status in statuses]).encode())
+    size, largest = max(
+        (status.st_size, member) for status, member in zip(statuses, members, strict=True)
+    )
+    with largest.open("rb") as file:
+        for offset in range(0, size, size // 64 + 1):
+            file.seek(offset)
+            hashed.update(file.read(16_384))
+    return hashed.hexdigest()[:32]
+
+
+def cache_key(content: str, mpp: float | None, recipe: Recipe, runtime: Runtime) -> str:
+    """Name the features of a slide by all that changes them."""
+    return digest(content, mpp, recipe.identity(), runtime.precision == "fp32", READ_METHOD)
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    folder: Path
+
+    @classmethod
+    def at(cls, folder: Path | None = None) -> "FeatureCache":
+        default = os.environ.get("JIGSAW_MIL_CACHE") or platformdirs.user_cache_dir(
+            "napari-jigsaw-mil"
+        )
+        return cls((folder or Path(default)).absolute())
+
+    def path(self, key: str) -> Path:
+        return self.folder / "features" / f"{key}.h5"
+
+    def finished(self, key: str) -> Bag | None:
+        """Return a slide's features. A damaged file counts as absent."""
+        return next(_readable([self.path(key)]), None)
+
+    def finish(self, key: str, bag: Bag) -> None:
+        write_features(self.path(key), bag)
+        for piece in self._piece_files(key):
+            with suppress(OSError):  # Another process has removed it, or is reading it.
+                piece.unlink()
+
+    def pieces(self, key: str) -> Iterator[Bag]:
+        """Yield every tile of a slide that has been encoded."""
+        return _readable([self.path(key), *self._piece_files(key)])
+
+    def add_piece(self, key: str, bag: Bag) -> None:
+        write_features(self.folder / "pieces" / f"{key}-{uuid.uuid4().hex}.h5", bag)
+
+    def scale(self, content: str) -> dict[str, float | None]:
+        """Return ``{"mpp": ...}`` as remembered, or nothing."""
+        try:
+            return json.loads((self.folder / "scales" / f"{content}.json").read_bytes())
+        except (OSError, ValueError):
+            return {}
+
+    def remember_scale(self, content: str, mpp: float | None) -> None:
+        files.write(
+            self.folder / "scales" / f"{content}.json", json.dumps({"mpp": mpp}), overwrite=True
+        )
+
+    def contents(self) -> list[Path]:
+        """Return the cache's own files, and none that a user keeps beside them."""
+        parts = (self.folder / name for name in ("features", "pieces", "scales"))
+        return [path for part in parts for path in part.glob("*") if _OURS.fullmatch(path.name)]
+
+    def describe(self) -> str:
+        paths = self.contents()
+        done, begun = (
+            len({p.name[:32] for p in paths if p.parent.name == part and p.suffix == ".h5"})
+            for part in ("features", "pieces")
+        )
+        size = sum(path.stat().st_size for path in paths)
+        return f"{self.folder}: {done} slides finished, {begun} begun, {size / 1e6:,.1f} MB"
+
+    def clear(self) -> None:
+        for path in self.contents():
+            path.unlink(missing_ok=True)
+
+    def _piece_files(self, key: str) -> list[Path]:
+        return sorted((self.folder / "pieces").glob(f"{key}-*.h5"))
+
+
+def _readable(paths: list[Path]) -> Iterator[Bag]:
+    for path in filter(Path.exists, paths):
+        with suppress(JigsawError):
+            yield read_features(path)

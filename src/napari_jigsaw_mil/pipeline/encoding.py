@@ -1,0 +1,191 @@
+"""From a slide to its bag: find tissue, then read and encode the tiles that the cache lacks."""
+
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_jigsaw_mil.cohort.bag import Bag, Provenance
+from napari_jigsaw_mil.encoders.encoder import load_encoder
+from napari_jigsaw_mil.errors import DamagedRegionError, JigsawError, NoTissueError
+from napari_jigsaw_mil.pipeline.cache import cache_key
+from napari_jigsaw_mil.pipeline.scans import Scan
+from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.settings import Recipe
+from napari_jigsaw_mil.slides.stain import fit_normaliser
+from napari_jigsaw_mil.slides.tiles import (
+    Coords,
+    Lattice,
+    detect_tissue,
+    lattice_for,
+    reading_order,
+    tiles_on,
+)
+from napari_jigsaw_mil.slides.tissue import Mask, Tissue
+from napari_jigsaw_mil.threads import map_ahead
+
+SAVE_EVERY_S = 5
+MAX_DAMAGED_SHARE = 0.05
+# One damaged JPEG tile can reach into this many of ours, which is a large share of a small slide.
+ALWAYS_TOLERATED = 4
+_STAIN_SAMPLE_TILES = 64
+
+MaskEdit = Callable[[Tissue], Mask]
+
+
+@dataclass(frozen=True)
+class Partial:
+    """A slide in the making: ``bag()`` gives the tiles so far, of all those at ``coords``."""
+
+    coords: Coords
+    done: int
+    bag: Callable[[], Bag]
+
+
+class _Tiles:
+    """The features of a slide's tiles, filled in any order."""
+
+    def __init__(self, coords: Coords, lattice: Lattice, provenance: Provenance) -> None:
+        self.coords, self._lattice, self._provenance = coords, lattice, provenance
+        self.done = np.zeros(len(coords), bool)
+        self.unsaved = self.done.copy()
+        self._features = np.zeros((len(coords), 0))
+
+    def put(self, rows: np.ndarray, features: np.ndarray) -> None:
+        if not self._features.size:
+            self._features = np.empty((len(self.coords), features.shape[1]), features.dtype)
+        self._features[rows], self.done[rows] = features, True
+
+    def restore(self, piece: Bag) -> None:
+        ours, theirs = (np.asarray(c) @ (1, 2**32) for c in (self.coords, piece.coords))
+        order = theirs.argsort()
+        found = order[np.searchsorted(theirs[order], ours).clip(max=len(order) - 1)]
+        rows = np.flatnonzero(theirs[found] == ours)
+        self.put(rows, piece.features[found[rows]])
+
+    def bag(self, rows: np.ndarray | None = None) -> Bag:
+        whole = Bag(
+            self._features, self.coords, self._lattice.size, self._lattice.step, self._provenance
+        )
+        rows = self.done if rows is None else rows
+        return whole if rows.all() else whole.subset(rows)
+
+
+def features_key(scan: Scan, recipe: Recipe) -> str:
+    """Return the name of a slide's features in the cache."""
+    return cache_key(scan.content, scan.mpp, recipe, scan.runtime)
+
+
+def tissue_of(scan: Scan, recipe: Recipe, progress: Progress) -> tuple[Lattice, Tissue]:
+    """Return a slide's lattice and its tissue as detected."""
+    lattice = lattice_for(scan.slide, recipe.tiling, scan.mpp)
+    return lattice, detect_tissue(scan.slide, lattice, recipe.tiling.tissue, progress)
+
+
+def encode_slide(
+    scan: Scan,
+    recipe: Recipe,
+    progress: Progress,
+    edit: MaskEdit | None = None,
+    watch: Callable[[Partial], None] | None = None,
+) -> Bag:
+    """Return a slide's features, from the cache as far as it has them.
+
+    ``edit`` changes the tissue mask; such a bag is never cached as the slide's own. With ``watch``,
+    tiles are encoded coarse to fine and it is called after each batch.
+    """
+    key = features_key(scan, recipe)
+    if edit is None and (finished := scan.cache.finished(key)):
+        return finished
+    lattice, tissue = tissue_of(scan, recipe, progress)
+    slide = scan.slide
+    detected = tiles_on(slide, lattice, tissue.mask, tissue.downsample)
+    coords = tiles_on(slide, lattice, edit(tissue), tissue.downsample) if edit else detected
+    if not len(coords):
+        raise NoTissueError(
+            f"No tissue was found in {'the chosen area of ' if edit else ''}{slide.name}."
+        )
+    tile_um = scan.mpp and lattice.size * scan.mpp
+    provenance = Provenance(
+        recipe, recipe.tiling.encoder, tile_um, scan.mpp, slide.size, slide.origin
+    )
+    tiles = _Tiles(coords, lattice, provenance)
+    for piece in scan.cache.pieces(key):
+        tiles.restore(piece)
+
+    def save() -> None:
+        if tiles.unsaved.any():
+            scan.cache.add_piece(key, tiles.bag(tiles.unsaved))
+            tiles.unsaved = np.zeros_like(tiles.done)
+
+    order = reading_order(coords, lattice, coarse_first=watch is not None)
+    missing = order[~tiles.done[order]]
+    allowed = min(max(ALWAYS_TOLERATED, MAX_DAMAGED_SHARE * len(coords)), len(coords) / 2)
+    done, damaged, saved_at = len(coords) - len(missing), 0, time.monotonic()
+    try:
+        with closing(
+            _batches(scan, recipe, lattice, detected if len(detected) else coords, coords, missing)
+        ) as batches:
+            for asked, rows, features in batches:
+                if features is not None:
+                    tiles.put(rows, features)
+                    tiles.unsaved[rows] = True
+                done, damaged = done + asked, damaged + asked - len(rows)
+                if damaged > allowed:
+                    raise JigsawError(
+                        f"Over {MAX_DAMAGED_SHARE:.0%} of the tiles of {slide.name} are damaged. Copy or scan it again."
+                    )
+                progress.step(f"Encoding {scan.name}", done, len(coords))
+                if watch and done > damaged:
+                    watch(Partial(coords, done, tiles.bag))
+                if time.monotonic() - saved_at > SAVE_EVERY_S:
+                    save()
+                    saved_at = time.monotonic()
+        bag = replace(tiles.bag(), provenance=replace(provenance, damaged_tiles=damaged))
+        if edit is None:
+            scan.cache.finish(key, bag)
+            tiles.unsaved[:] = False
+        return bag
+    finally:
+        save()
+
+
+def _batches(
+    scan: Scan,
+    recipe: Recipe,
+    lattice: Lattice,
+    detected: Coords,
+    coords: Coords,
+    missing: np.ndarray,
+) -> Generator[tuple[int, np.ndarray, np.ndarray | None], None, None]:
+    """Yield how many tiles were asked for, the rows that could be read, and their features."""
+    if not len(missing):
+        return
+    encoder, slide = load_encoder(recipe, scan.runtime), scan.slide
+
+    def read(x: int, y: int) -> Pixels | None:
+        try:
+            return lattice.read(slide, x, y)
+        except DamagedRegionError:
+            return None
+
+    normalise = None
+    if recipe.tiling.stain != "none":
+        spread_out = detected[:: len(detected) // _STAIN_SAMPLE_TILES + 1].tolist()
+        sample = [tile[::3, ::3] for x, y in spread_out if (tile := read(x, y)) is not None]
+        normalise = fit_normaliser(slide.name, recipe.tiling.stain, np.concatenate(sample))
+
+    def encode(rows: np.ndarray) -> tuple[int, np.ndarray, np.ndarray | None]:
+        pixels = {row: tile for row in rows if (tile := read(*coords[row].tolist())) is not None}
+        batch = [normalise(tile) if normalise else tile for tile in pixels.values()]
+        return len(rows), np.array(list(pixels), int), encoder(batch) if batch else None
+
+    size = encoder.engine.batch_size
+    yield from map_ahead(
+        encode,
+        (missing[at : at + size] for at in range(0, len(missing), size)),
+        encoder.engine.threads,
+    )

@@ -1,0 +1,131 @@
+"""A run's folder: its files, and what is needed to resume or review it."""
+
+import json
+import platform
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from napari_jigsaw_mil import files
+from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.training.calibration import Calibration
+from napari_jigsaw_mil.training.metrics import Scored
+from napari_jigsaw_mil.training.model import Model
+from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
+
+FORMAT_VERSION = 1
+RUN_FILES = (
+    MODEL_NAME,
+    "cv_predictions.csv",
+    "cv_patients.csv",
+    "metrics.json",
+    "report.html",
+    "run.json",
+)
+_LIBRARIES = (
+    "napari-jigsaw-mil",
+    "torch",
+    "timm",
+    "tiatoolbox",
+    "openvino",
+    "numpy",
+    "scipy",
+    "torchmil",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes
+    ----------
+    metrics
+        The content of ``metrics.json``.
+    record
+        The content of ``run.json``: settings, versions, and each slide's held-out result.
+    scored
+        The held-out results as arrays. Present only on a run that was just trained.
+    """
+
+    folder: Path
+    metrics: dict[str, Any]
+    record: dict[str, Any]
+    scored: Scored | None = None
+
+    @property
+    def model_path(self) -> Path:
+        return self.folder / MODEL_NAME
+
+    def source(self, slide: Mapping[str, Any]) -> Source:
+        """Return the input behind an entry of ``record["slides"]``."""
+        image, features = (slide[key] and Path(slide[key]) for key in ("slide", "features"))
+        return Source(slide["slide_id"], image, features, mpp=slide["mpp"])
+
+    def unseen_by(self, slide: Mapping[str, Any]) -> Model:
+        """Return the model that tested a slide, and so did not train on it."""
+        model, fold = load_model(self.model_path), slide["fold"]
+        if fold == "test":
+            return model
+        calibration = Calibration.from_dict(self.record["fold_calibrations"][fold])
+        return replace(model, networks=(model.networks[fold],), calibration=calibration)
+
+
+def load_run(folder: files.StrPath) -> Run:
+    """Open a run's folder."""
+    path = Path(folder).expanduser()
+    try:
+        record, metrics = (
+            json.loads((path / name).read_bytes()) for name in ("run.json", "metrics.json")
+        )
+        newer = record["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise JigsawError(f"{path} is not the folder of a finished run ({error}).") from error
+    if newer:
+        raise JigsawError(f"{path} was written by a newer napari-jigsaw-mil. Upgrade to open it.")
+    return Run(path, metrics, record)
+
+
+def write_json(content: Mapping[str, Any], path: Path, *, overwrite: bool) -> None:
+    files.write(
+        path,
+        json.dumps(content, indent=1, ensure_ascii=False, default=str) + "\n",
+        overwrite=overwrite,
+    )
+
+
+def versions() -> dict[str, str]:
+    """Return the versions of what shapes a result."""
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        found |= {name: distribution.version for distribution in metadata.distributions(name=name)}
+    return found
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The finished folds of work in progress, kept under the output folder until it is complete."""
+
+    out: Path
+    signature: str
+
+    @property
+    def folder(self) -> Path:
+        return self.out / ".jigsaw-mil-unfinished"
+
+    def claim(self, outputs: list[Path], *, overwrite: bool) -> None:
+        """Refuse outputs that exist, unless an interrupted run of this very job wrote them."""
+        files.check_writable(self.out)
+        if not overwrite and not (self.folder / self.signature).exists():
+            for path in filter(Path.exists, outputs):
+                raise files.already_exists(path)
+
+    def begin_writing(self) -> None:
+        files.write(self.folder / self.signature, "", overwrite=True)
+
+    def finish(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

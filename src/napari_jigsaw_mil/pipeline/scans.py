@@ -1,0 +1,78 @@
+"""A slide on its way to features: identified by content, and opened only if that is needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.errors import TrainingScaleError
+from napari_jigsaw_mil.pipeline.cache import FeatureCache, fingerprint
+from napari_jigsaw_mil.settings import Predicting, Recipe, Runtime
+from napari_jigsaw_mil.slides.opening import open_slide
+from napari_jigsaw_mil.slides.slide import Slide
+
+
+@dataclass
+class Scan:
+    """``content`` is a fingerprint; ``stated_mpp`` overrides the file's own scale."""
+
+    name: str
+    content: str
+    opener: Callable[[], Slide]
+    runtime: Runtime
+    stated_mpp: float | None = None
+
+    @classmethod
+    def of(cls, source: Source, runtime: Runtime) -> Self:
+        return cls(
+            source.slide_id,
+            fingerprint(source.path),
+            partial(open_slide, source.path),
+            runtime,
+            source.mpp,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if slide := self.__dict__.pop("slide", None):
+            slide.close()
+
+    @cached_property
+    def slide(self) -> Slide:
+        return self.opener()
+
+    @cached_property
+    def cache(self) -> FeatureCache:
+        return FeatureCache.at(self.runtime.cache)
+
+    @cached_property
+    def mpp(self) -> float | None:
+        """Microns per level-0 pixel: from a table, else the file, else ``--slide-mpp``."""
+        if self.stated_mpp:
+            return self.stated_mpp
+        if not (known := self.cache.scale(self.content)):
+            known = {"mpp": self.slide.mpp}
+            self.cache.remember_scale(self.content, self.slide.mpp)
+        return known["mpp"] or self.runtime.slide_mpp
+
+
+def recipe_for(
+    recipe: Recipe, trained_mpp: float | None, scan_mpp: float | None, options: Predicting
+) -> Recipe:
+    """Return a model's recipe as it applies to a slide, where one of the two may lack a scale."""
+    tiling, trained_mpp = recipe.tiling, options.training_mpp or trained_mpp
+    if scan_mpp is None:
+        tiling = replace(tiling, native=tiling.native or options.native)
+    elif tiling.native and trained_mpp:
+        if abs(scan_mpp / trained_mpp - 1) > 0.02:
+            tiling = replace(tiling, native=False, mpp=trained_mpp)
+    elif tiling.native and not options.native:
+        raise TrainingScaleError(
+            f"This slide is at {scan_mpp:.3g} µm/px, but the model was trained with --native, at an "
+            "unknown scale. Give that scale with --training-mpp, or use the pixels as they are "
+            "with --native."
+        )
+    return replace(recipe, tiling=tiling)

@@ -1,0 +1,251 @@
+"""``train`` and ``compare``: from labelled slides to cross-validated models."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from napari_jigsaw_mil import files
+from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.devices import pick_device
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.export.comparison import comparison_table
+from napari_jigsaw_mil.export.tables import write_csv
+from napari_jigsaw_mil.files import StrPath
+from napari_jigsaw_mil.models.base import Architecture, build_network
+from napari_jigsaw_mil.pipeline.dataset import Cohort, read_cohort, with_features
+from napari_jigsaw_mil.pipeline.results import Results
+from napari_jigsaw_mil.pipeline.runs import RUN_FILES, Run, Workspace, versions
+from napari_jigsaw_mil.pipeline.spreading import spread
+from napari_jigsaw_mil.progress import Progress, Step
+from napari_jigsaw_mil.settings import (
+    Evaluation,
+    Runtime,
+    Tiling,
+    Training,
+    check_names,
+    command_line,
+    digest,
+)
+from napari_jigsaw_mil.training.comparison import compare_models
+from napari_jigsaw_mil.training.crossval import Experiment, fold_file, read_fold, train_fold
+from napari_jigsaw_mil.training.store import BagStore
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each model's run, and a row per model, best first: as data and as Markdown."""
+
+    runs: dict[str, Run]
+    table: pd.DataFrame
+    markdown: str
+
+
+def train(
+    inputs: StrPath | Iterable[StrPath],
+    out: StrPath,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run:
+    """Cross-validate a model and save the ensemble of its folds. A stopped run resumes.
+
+    Parameters
+    ----------
+    inputs
+        A folder of slides, images or feature files: one sub-folder per class, unless ``labels``
+        names a table.
+    out
+        The run's folder.
+    progress
+        Receives progress, notes and learning curves, and can cancel.
+    **options
+        The options of ``jigsaw-mil train``, such as ``model="sa-abmilp"``.
+
+    Returns
+    -------
+    Run
+        With ``metrics`` and ``model_path``.
+    """
+    check_names("train", options)
+    folder, name = Path(out).expanduser().absolute(), Training.pick(options).model
+    if MODELS[name].compare_only:
+        raise JigsawError(f"{name} gives no maps and no model file, so it runs in `compare` only.")
+    runs, workspace = _train_all(
+        inputs, folder, {name: folder}, [], options, progress or Progress()
+    )
+    workspace.finish()
+    return runs[name]
+
+
+def compare(
+    inputs: StrPath | Iterable[StrPath],
+    out: StrPath,
+    models: str | Sequence[str],
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Comparison:
+    """Train several models on identical folds, and test their differences.
+
+    Each model's run goes to ``out/<model>``, and the table to ``out/comparison.csv`` and ``.md``.
+
+    Parameters
+    ----------
+    models
+        Two or more names, as a list or separated by commas.
+    inputs, out, progress, **options
+        As for `train`.
+    """
+    check_names("compare", options)
+    folder = Path(out).expanduser().absolute()
+    names = [
+        Training(model=name.strip()).model
+        for name in (models.split(",") if isinstance(models, str) else models)
+    ]
+    if len(set(names)) < 2:
+        raise JigsawError("Give two or more different names to --models.")
+    tables = [folder / "comparison.csv", folder / "comparison.md"]
+    runs, workspace = _train_all(
+        inputs,
+        folder,
+        {name: folder / name for name in names},
+        tables,
+        options,
+        progress or Progress(),
+    )
+    scored = {name: run.scored for name, run in runs.items() if run.scored}
+    rows = compare_models(scored, Evaluation.pick(options).seed)
+    table, markdown = comparison_table(rows, {name: run.metrics for name, run in runs.items()})
+    write_csv(table, tables[0], overwrite=True)
+    files.write(tables[1], markdown, overwrite=True)
+    workspace.finish()
+    return Comparison(runs, table, markdown)
+
+
+def _train_all(
+    inputs: StrPath | Iterable[StrPath],
+    out: Path,
+    folders: Mapping[str, Path],
+    others: list[Path],
+    options: Mapping[str, Any],
+    progress: Progress,
+) -> tuple[dict[str, Run], Workspace]:
+    roots = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    runtime, tiling, training = Runtime.pick(options), Tiling.pick(options), Training.pick(options)
+    cohort = read_cohort(roots, options)
+    settings = [cohort.labelling, training, cohort.evaluation, tiling]
+    workspace = Workspace(
+        out, digest([m.source.path for m in cohort.members], list(folders), *map(asdict, settings))
+    )
+    workspace.claim(
+        [*others, *(folder / name for folder in folders.values() for name in RUN_FILES)],
+        overwrite=runtime.overwrite,
+    )
+    _check_can_run(cohort, [replace(training, model=name) for name in folders], runtime)
+    for note in [
+        *cohort.notes,
+        *(
+            f"{name}: {n['slides']} slides of {n['patients']} patients."
+            for name, n in cohort.counts().items()
+        ),
+    ]:
+        progress.note(note)
+    cohort = with_features(cohort, tiling, runtime, progress)
+    for caution in cohort.cautions():
+        progress.note(caution)
+    store = cohort.store(runtime.device)
+    results = {
+        name: _cross_validate(
+            cohort, store, replace(training, model=name), workspace, runtime, progress
+        )
+        for name in folders
+    }
+    workspace.begin_writing()
+    recipe, runs = cohort.provenance().recipe, {}
+    described = {
+        key: value for group in (*settings[:3], runtime) for key, value in asdict(group).items()
+    }
+    described |= (
+        {**asdict(recipe.tiling), "encoder_revision": recipe.revision}
+        if recipe
+        else {"encoder": cohort.provenance().encoder}
+    )
+    for done, (name, folder) in enumerate(folders.items()):
+        progress.step("Writing results", done, len(folders))
+        if MODELS[name].compare_only:
+            command = command_line("compare", roots, out, {"models": ",".join(folders), **options})
+        else:
+            command = command_line("train", roots, folder, {**options, "model": name})
+        runs[name] = results[name].write(folder, command, described | {"model": name})
+    progress.show(Step("Writing results", len(folders), len(folders)))
+    return runs, workspace
+
+
+def _architecture(cohort: Cohort, training: Training, features: int) -> Architecture:
+    return Architecture(
+        training.model,
+        features,
+        len(cohort.classes) or 1,
+        training.width,
+        training.layout,
+        training.pooling,
+    )
+
+
+def _check_can_run(cohort: Cohort, trainings: Sequence[Training], runtime: Runtime) -> None:
+    """Refuse a missing device, or a model that cannot do the task, before any slide is encoded."""
+    if not runtime.scheduler:
+        pick_device(runtime.device)
+    for training in trainings:
+        if not build_network(_architecture(cohort, training, 8)).additive and not cohort.classes:
+            raise JigsawError(
+                f"{training.model} counts votes for classes, so it cannot do regression."
+            )
+
+
+def _cross_validate(
+    cohort: Cohort,
+    store: BagStore,
+    training: Training,
+    workspace: Workspace,
+    runtime: Runtime,
+    progress: Progress,
+) -> Results:
+    targets, folds = cohort.slide_targets[cohort.firsts], cohort.folds
+    experiment = Experiment(
+        store,
+        targets,
+        folds,
+        _architecture(cohort, training, cohort.stored[0].width),
+        training,
+        cohort.evaluation,
+    )
+    data = (
+        [stored.content for stored in cohort.stored],
+        cohort.bags,
+        targets.tolist(),
+        folds.assignment.tolist(),
+    )
+    folder = (
+        workspace.folder
+        / f"{training.model}-{digest(data, asdict(training), cohort.evaluation.seed, versions())}"
+    )
+    jobs = [job for job in folds.jobs if not fold_file(folder, job).exists()]
+    if finished := len(folds.jobs) - len(jobs):
+        progress.note(
+            f"Resuming {training.model}: {finished} of {len(folds.jobs)} folds were finished."
+        )
+    for _ in spread(
+        f"Folds of {training.model}",
+        partial(train_fold, experiment, folder),
+        jobs,
+        runtime,
+        progress,
+    ):
+        pass
+    return Results(cohort, experiment, [read_fold(experiment, folder, job) for job in folds.jobs])

@@ -1,0 +1,149 @@
+"""Train each fold, then score and assemble the folds. No fold's test bags shape its model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from napari_jigsaw_mil.cohort.folds import TEST, Folds
+from napari_jigsaw_mil.models.base import Architecture, Network
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.settings import Evaluation, Training
+from napari_jigsaw_mil.training.calibration import Calibration, fit_calibration
+from napari_jigsaw_mil.training.fit import Epoch, Lesson, evaluate, fit
+from napari_jigsaw_mil.training.metrics import Scored
+from napari_jigsaw_mil.training.model import combine_folds
+from napari_jigsaw_mil.training.model_file import (
+    read_tensors,
+    restore_network,
+    under,
+    write_tensors,
+)
+from napari_jigsaw_mil.training.novelty import Novelty
+from napari_jigsaw_mil.training.store import BagStore
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One model to be cross-validated on one cohort."""
+
+    store: BagStore
+    targets: np.ndarray
+    folds: Folds
+    architecture: Architecture
+    training: Training
+    evaluation: Evaluation
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    """A fold's network, and what it says of ``bags``: its own test bags and any `TEST` set.
+
+    ``top_tiles`` and ``top_scores`` give, for each bag and class, the tile that contributes most.
+    """
+
+    network: Network
+    bags: np.ndarray
+    logits: np.ndarray
+    top_tiles: np.ndarray
+    top_scores: np.ndarray
+    curve: list[Epoch]
+
+
+_ARRAYS = ("bags", "logits", "top_tiles", "top_scores")
+
+
+def fold_file(folder: Path, job: tuple[int, int]) -> Path:
+    """Return where a finished (repeat, fold) is kept."""
+    return folder / f"repeat{job[0]}-fold{job[1]}.safetensors"
+
+
+def train_fold(
+    experiment: Experiment, folder: Path, job: tuple[int, int], progress: Progress
+) -> tuple[int, int]:
+    """Train one (repeat, fold) and store it. Its seed is its own, so order does not matter."""
+    train, test = experiment.folds.split(*job)
+    lesson = Lesson(
+        experiment.store, experiment.targets, train, test, job, experiment.evaluation.seed
+    )
+    network, curve = fit(experiment.architecture, lesson, experiment.training, progress)
+    bags = np.concatenate([test, np.flatnonzero(experiment.folds.assignment[0] == TEST)])
+    arrays = (torch.from_numpy(bags), *evaluate(network, experiment.store, bags, progress))
+    tensors = {f"network.{name}": value for name, value in network.state_dict().items()}
+    write_tensors(
+        fold_file(folder, job),
+        tensors | dict(zip(_ARRAYS, arrays, strict=True)),
+        {"curve": [vars(epoch) for epoch in curve]},
+    )
+    return job
+
+
+def read_fold(experiment: Experiment, folder: Path, job: tuple[int, int]) -> FoldResult:
+    """Read what `train_fold` stored."""
+    tensors, stored = read_tensors(fold_file(folder, job))
+    network = restore_network(experiment.architecture, under("network.", tensors))
+    bags, logits, tiles, scores = (tensors[name].numpy() for name in _ARRAYS)
+    return FoldResult(
+        network, bags, logits, tiles, scores, [Epoch(**epoch) for epoch in stored["curve"]]
+    )
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Held-out results for every bag, the model's calibration, and the one that scored each fold."""
+
+    scored: Scored
+    calibration: Calibration
+    fold_calibrations: list[Calibration]
+
+
+def assess(
+    experiment: Experiment, results: Sequence[FoldResult], patients: np.ndarray
+) -> Assessment:
+    """Calibrate each fold on the other folds' predictions, and a `TEST` set on all of them."""
+    assignment, targets = experiment.folds.assignment, experiment.targets
+    additive, inner = results[0].network.additive, assignment[0] != TEST
+    logits = np.zeros((*assignment.shape, experiment.architecture.outputs))
+    for (repeat, _), result in zip(experiment.folds.jobs, results, strict=True):
+        logits[repeat, result.bags] = result.logits
+
+    def calibrated_on(held_out: np.ndarray, their_targets: np.ndarray) -> Calibration:
+        return fit_calibration(held_out, their_targets, experiment.evaluation, additive=additive)
+
+    outputs, decisions, used = np.zeros_like(logits), np.zeros(assignment.shape, int), []
+    for repeat, fold in experiment.folds.jobs:
+        others, own = experiment.folds.split(repeat, fold)
+        used.append(calibration := calibrated_on(logits[repeat, others], targets[others]))
+        outputs[repeat, own] = calibration.outputs(logits[repeat, own])
+        decisions[repeat, own] = calibration.decide(outputs[repeat, own])
+    final = _mean_calibration([calibrated_on(row[inner], targets[inner]) for row in logits])
+    if not inner.all():
+        folds = np.stack([result.logits[~inner[result.bags]] for result in results])
+        outputs[:, ~inner] = final.outputs(combine_folds(folds, additive))
+        decisions[:, ~inner] = final.decide(outputs[:, ~inner])
+    return Assessment(Scored(targets, outputs, decisions, patients), final, used)
+
+
+def _mean_calibration(repeats: Sequence[Calibration]) -> Calibration:
+    """Repeats hold the same slides, so pooling them would claim more evidence than there is."""
+    slope, intercept, cutoffs = (
+        np.mean([getattr(c, name) for c in repeats], axis=0).tolist()
+        for name in ("slope", "intercept", "cutoffs")
+    )
+    return Calibration(slope, tuple(intercept), tuple(cutoffs))
+
+
+def fit_novelty(store: BagStore, folds: Folds) -> Novelty | None:
+    """Fit to the training bags, with a limit from the distances of held-out ones."""
+    means = np.stack([summary.mean for summary in store.summaries])
+    if not means.size:
+        return None
+
+    def fitted(bags: np.ndarray) -> Novelty:
+        return Novelty.fit(means[bags], store.statistics(bags)[1])
+
+    splits = [folds.split(*job) for job in folds.jobs if job[0] == 0]
+    held_out = np.concatenate([fitted(train).distance(means[test]) for train, test in splits])
+    return fitted(np.flatnonzero(folds.assignment[0] != TEST)).limited_by(held_out)

@@ -1,0 +1,113 @@
+"""The model file: safetensors, with JSON metadata. It holds no code and no slide names."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+
+from napari_jigsaw_mil import files
+from napari_jigsaw_mil.cohort.bag import Provenance
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.models.base import Architecture, Network, build_network
+from napari_jigsaw_mil.training.calibration import Calibration
+from napari_jigsaw_mil.training.model import Model
+from napari_jigsaw_mil.training.novelty import Novelty
+
+FORMAT_VERSION = 1
+MODEL_NAME = "model.safetensors"
+_KEY = "jigsaw_mil"
+
+Tensors = dict[str, torch.Tensor]
+
+
+def write_tensors(path: Path, tensors: Tensors, description: dict[str, Any]) -> None:
+    """Write tensors and their description atomically."""
+    whole = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION, **description})}
+    files.write(path, safetensors.torch.save(whole, metadata), overwrite=True)
+
+
+def read_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
+    """Undo `write_tensors`."""
+    with safe_open(path, "pt") as file:
+        description = json.loads(file.metadata()[_KEY])
+        if description["format_version"] > FORMAT_VERSION:
+            raise JigsawError(
+                f"{path} was written by a newer napari-jigsaw-mil. Upgrade to open it."
+            )
+        return {name: file.get_tensor(name).clone() for name in file.keys()}, description  # noqa: SIM118
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    """Return the tensors whose names start with a prefix, without it."""
+    return {
+        name[len(prefix) :]: value for name, value in tensors.items() if name.startswith(prefix)
+    }
+
+
+def restore_network(architecture: Architecture, state: Tensors) -> Network:
+    """Build a network round stored weights. Sizes that a file merely claims are never allocated."""
+    with torch.device("meta"):
+        network = build_network(architecture)
+    network.load_state_dict(state, assign=True)
+    return network.eval().requires_grad_(False)
+
+
+def save_model(model: Model, path: Path) -> None:
+    """Write a model to one file."""
+    tensors = {
+        f"fold{number}.{name}": value
+        for number, network in enumerate(model.networks)
+        for name, value in network.state_dict().items()
+    }
+    if model.novelty:
+        tensors |= {
+            f"novelty.{name}": torch.tensor(value) for name, value in asdict(model.novelty).items()
+        }
+    description = {
+        "architecture": asdict(model.architecture),
+        "folds": len(model.networks),
+        "classes": model.classes,
+        "target": model.target,
+        "patient_bags": model.patient_bags,
+        "calibration": asdict(model.calibration),
+        "features": asdict(model.provenance),
+    }
+    write_tensors(path, tensors, description)
+
+
+def load_model(path: files.StrPath) -> Model:
+    """Open a model file, or the model of a run folder."""
+    file = Path(path).expanduser()
+    file = file / MODEL_NAME if file.is_dir() else file
+    if not file.is_file():
+        raise JigsawError(f"There is no model at {file}. Give a run's folder or its {MODEL_NAME}.")
+    try:
+        tensors, stored = read_tensors(file)
+        architecture = Architecture(**stored["architecture"])
+        novelty = {name: value.numpy() for name, value in under("novelty.", tensors).items()}
+        model = Model(
+            tuple(
+                restore_network(architecture, under(f"fold{n}.", tensors))
+                for n in range(stored["folds"])
+            ),
+            tuple(map(str, stored["classes"])),
+            Calibration.from_dict(stored["calibration"]),
+            Novelty(**novelty) if novelty else None,
+            Provenance.from_dict(stored["features"]),
+            stored["target"],
+            stored["patient_bags"],
+        )
+        if {len(model.classes) or 1, len(model.calibration.cutoffs)} != {
+            model.architecture.outputs
+        }:
+            raise ValueError("its classes do not fit its weights")
+    except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise JigsawError(
+            f"{file} is damaged or is not a jigsaw-mil model ({str(error)[:100].strip()}). Copy it again."
+        ) from error
+    return model

@@ -1,0 +1,57 @@
+"""Tell when a slide is unlike those that a model was trained on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, stats
+
+_AXES = 8
+_FALSE_ALARMS = 0.02
+
+
+@dataclass(frozen=True)
+class Novelty:
+    """The distance of a slide's mean feature from the training slides', in tile spreads.
+
+    Along the ``axes`` in which training slides differ most among themselves, distance is discounted
+    by ``discounts``. ``limit`` is a distance that about 2% of held-out slides exceed.
+    """
+
+    centre: np.ndarray
+    spread: np.ndarray
+    axes: np.ndarray
+    discounts: np.ndarray
+    limit: np.ndarray
+
+    @classmethod
+    def fit(cls, means: np.ndarray, spread: np.ndarray) -> "Novelty":
+        """Fit to the (n, D) mean features of the training slides."""
+        centre = means.mean(0)
+        scaled = (means[:: len(means) // 1000 + 1] - centre) / spread
+        _, sizes, axes = linalg.svd(scaled, full_matrices=False)
+        count = min(_AXES, len(scaled) // 4, len(centre) // 4)
+        floor = (sizes[count:] ** 2).sum() / (len(centre) - count) + 1e-12
+        return cls(
+            centre,
+            spread,
+            axes[:count],
+            1 - floor / np.maximum(sizes[:count] ** 2, floor),
+            np.ones(1),
+        )
+
+    def distance(self, means: np.ndarray) -> np.ndarray:
+        scaled = (means - self.centre) / self.spread
+        squares = (scaled**2).sum(-1) - (scaled @ self.axes.T) ** 2 @ self.discounts
+        return np.sqrt(np.maximum(squares, 1e-12) / len(self.centre))
+
+    def limited_by(self, held_out: np.ndarray) -> "Novelty":
+        """Set the limit from held-out distances: their quantile, or more where they are few."""
+        logs, n = np.log(held_out), len(held_out)
+        margin = stats.t.ppf(1 - _FALSE_ALARMS, n - 1) * logs.std(ddof=1) * np.sqrt(1 + 1 / n)
+        return replace(
+            self, limit=np.exp([max(np.quantile(logs, 1 - _FALSE_ALARMS), logs.mean() + margin)])
+        )
+
+    def ratio(self, mean: np.ndarray) -> float:
+        """Return a slide's distance over the limit: past 1, it is unlike the training data."""
+        return float(self.distance(mean) / self.limit[0])
