@@ -1,11 +1,14 @@
 """Import libraries that change the process as they load, and undo the change."""
 
+import ctypes
 import importlib
 import logging
 import os
 import sys
 import threading
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 
 _LOCK = threading.RLock()
@@ -16,14 +19,29 @@ def _not_from_toolbox(record: logging.LogRecord) -> bool:
     return "tiatoolbox" not in record.pathname
 
 
+def shield_triton() -> None:
+    """Keep torch from crashing a process in which Mesa draws, as napari does on many Linux systems.
+
+    Mesa loads its LLVM globally. Triton, which torchvision and torch's optimisers import, has its
+    own, and crashes unless it is loaded so that it prefers its own symbols.
+    """
+    if sys.platform != "linux" or not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
+        return
+    if "triton" not in sys.modules and (spec := find_spec("triton")) and spec.origin:
+        for library in Path(spec.origin).parent.glob("_C/libtriton*.so"):
+            ctypes.CDLL(str(library), os.RTLD_DEEPBIND | os.RTLD_LOCAL)
+
+
 @cache
 def import_cleanly(name: str) -> ModuleType:
-    """Import a module of TIAToolbox or OpenCV.
+    """Import a module of TIAToolbox, OpenCV, timm or torchmil.
 
     TIAToolbox takes over the root logger, fills it with remarks on metadata that is judged here,
     and reroutes all warnings. OpenCV points Qt at its own plugins, which can abort napari.
     """
     with _LOCK:
+        if name.startswith(("tiatoolbox", "timm", "torch")):
+            shield_triton()
         variables = {key: os.environ.get(key) for key in _QT_VARIABLES}
         capturing = getattr(logging, "_warnings_showwarning", None) is not None
         placeholder = logging.NullHandler()

@@ -54,8 +54,7 @@ class ConvStem(nn.Module):
 
 def build_backbone(entry: EncoderEntry) -> nn.Module:
     """Build a timm architecture with random weights and no classifier."""
-    import timm
-
+    timm = import_cleanly("timm")
     layers = {"swiglu": timm.layers.SwiGLUPacked, "conv-stem": ConvStem, "silu": nn.SiLU}
     arguments = {key: layers.get(value, value) for key, value in entry.arguments.items()}
     return timm.create_model(entry.architecture, num_classes=0, **arguments)
@@ -76,8 +75,7 @@ def load_network(name: str, entry: EncoderEntry, weights: Path) -> TileNetwork:
 
 
 def _load_timm(entry: EncoderEntry, weights: Path) -> nn.Module:
-    import timm
-
+    timm = import_cleanly("timm")
     backbone: Any = build_backbone(entry)
     state = timm.models.load_state_dict(str(weights), weights_only=True)
     # A family's filter renames old keys and fits position embeddings to the input size.

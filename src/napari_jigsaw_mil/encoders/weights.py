@@ -6,6 +6,7 @@ from pathlib import Path
 
 from napari_jigsaw_mil.catalogue import EncoderEntry, find_encoder
 from napari_jigsaw_mil.errors import SetupError
+from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.settings import Recipe, Runtime, Tiling
 
 
@@ -13,7 +14,7 @@ def encoder_entry(name: str) -> EncoderEntry:
     """Describe an encoder of the catalogue, or any model that timm knows."""
     if entry := find_encoder(name):
         return entry
-    import timm
+    timm = import_cleanly("timm")
 
     try:
         config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
@@ -57,16 +58,28 @@ def weights_file(recipe: Recipe, local: Path | None) -> Path:
     return path
 
 
+def is_at_hand(name: str, runtime: Runtime) -> bool:
+    """Tell whether an encoder can be loaded without a download."""
+    entry = encoder_entry(name)
+    return bool(runtime.weights or _cached(entry, entry.revision or "main"))
+
+
+def _cached(entry: EncoderEntry, revision: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = (
+        try_to_load_from_cache(entry.repository, file, revision=revision) for file in entry.files
+    )
+    return next((Path(path) for path in found if isinstance(path, str)), None)
+
+
 def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
     import huggingface_hub as hub
 
     if not entry.repository or not revision.isalnum():
         raise SetupError(f"{name} has no weights on the model hub. Give a file with --weights.")
-    for file in entry.files:  # Asking the cache first keeps cached runs off the network.
-        if isinstance(
-            cached := hub.try_to_load_from_cache(entry.repository, file, revision=revision), str
-        ):
-            return Path(cached)
+    if cached := _cached(entry, revision):  # Asking the cache first keeps runs off the network.
+        return cached
     page = f"https://huggingface.co/{entry.repository}"
     for file in entry.files:
         try:

@@ -10,20 +10,12 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.export.plots import literal, png
-from napari_jigsaw_mil.export.raster import Raster, signed_limit
+from napari_jigsaw_mil.export.raster import Raster
+from napari_jigsaw_mil.export.shading import RESEARCH_USE, headline, shade
 from napari_jigsaw_mil.slides.overview import Overview
 from napari_jigsaw_mil.training.model import Prediction
 
 OVERVIEW_PX = 1000
-RESEARCH_USE = "For research use only. Not for diagnosis."
-
-
-def headline(prediction: Prediction) -> str:
-    """Return the result in a few words."""
-    if not prediction.classes:
-        return f"{prediction.label:.4g} ± {prediction.uncertainty:.2g}"
-    probability = prediction.probabilities[str(prediction.label)]
-    return f"{prediction.label}, p = {probability:.2f} ± {prediction.uncertainty:.2f}"
 
 
 def write_picture(
@@ -41,18 +33,9 @@ def write_picture(
     if overview:
         rows, columns = overview.pixels.shape[:2]
         extent = (0, columns * overview.downsample, rows * overview.downsample, 0)
-    scores = prediction.scores[:, prediction.focus]
-    centre = 0.0 if prediction.classes else float(prediction.base[0])
-    limit = signed_limit(scores - centre)
     maps = [
-        (
-            f"Tile score: {prediction.columns[prediction.focus]}",
-            scores,
-            "RdBu_r",
-            centre - limit,
-            centre + limit,
-        ),
-        ("Attention", prediction.attention, "viridis", 0, prediction.attention.max()),
+        (shade("Tile score", prediction, prediction.focus), "RdBu_r"),
+        (shade("Attention", prediction, 0), "viridis"),
     ]
     panels = len(maps) + bool(overview)
     height = 4.6 * float(np.clip((extent[2] - extent[3]) / (extent[1] - extent[0]), 0.3, 1.6))
@@ -62,12 +45,12 @@ def write_picture(
     if overview:
         for axes in all_axes:
             axes.imshow(overview.pixels, extent=extent)
-    for axes, (title, values, colours, low, high) in zip(all_axes[-2:], maps, strict=True):
+    for axes, (shading, colours) in zip(all_axes[-2:], maps, strict=True):
         image = axes.imshow(
-            raster.paint(values),
+            raster.paint(shading.values),
             colours,
-            vmin=low,
-            vmax=high,
+            vmin=shading.limits[0],
+            vmax=shading.limits[1],
             extent=raster.extent,
             alpha=0.75 if overview else 1,
             interpolation="nearest",
@@ -77,7 +60,7 @@ def write_picture(
             cax=axes.inset_axes((0.15, -0.2 / height, 0.7, 0.12 / height)),
             orientation="horizontal",
         )
-        axes.set_title(literal(title))
+        axes.set_title(literal(shading.title))
     for axes in all_axes:
         axes.set(xlim=extent[:2], ylim=extent[2:], xticks=[], yticks=[])
     _scale_bar(all_axes[0], extent[1] - extent[0], bag.provenance.slide_mpp)

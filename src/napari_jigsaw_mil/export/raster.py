@@ -65,8 +65,3 @@ def tile_at(coords: np.ndarray, size: float, x: float, y: float) -> int | None:
     )
     nearest = int(distance.argmin())
     return nearest if distance[nearest] <= size / 2 else None
-
-
-def signed_limit(values: np.ndarray) -> float:
-    """Return the end of a colour scale centred on zero."""
-    return float(np.abs(values).max()) or 1.0

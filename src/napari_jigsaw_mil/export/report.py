@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from napari_jigsaw_mil.export import plots
-from napari_jigsaw_mil.export.picture import RESEARCH_USE
+from napari_jigsaw_mil.export.shading import RESEARCH_USE
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.training.fit import Epoch
 from napari_jigsaw_mil.training.metrics import Scored

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.models.base import Architecture, Batch, Network, Output
 
 
@@ -21,12 +22,12 @@ class Torchmil(Network):
         if architecture.outputs != 2:
             raise JigsawError(f"{architecture.name} handles two classes only.")
         try:
-            import torchmil.models
+            peers = import_cleanly("torchmil.models")
         except ImportError as error:
             raise JigsawError(
                 f'{architecture.name} needs torchmil: pip install "torchmil>=1.0.2".'
             ) from error
-        self.peer = getattr(torchmil.models, name)(in_shape=(architecture.features,))
+        self.peer = getattr(peers, name)(in_shape=(architecture.features,))
         self._masked = name == "DTFDMIL"  # It fails without a mask.
 
     def forward(self, batch: Batch) -> Output:

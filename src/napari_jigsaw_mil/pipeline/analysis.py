@@ -1,10 +1,9 @@
 """One slide under one model: its prediction, its maps, and their files."""
 
-import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,18 +18,16 @@ from napari_jigsaw_mil.export import annotations
 from napari_jigsaw_mil.export.picture import OVERVIEW_PX, write_picture
 from napari_jigsaw_mil.export.tables import tile_table, write_csv
 from napari_jigsaw_mil.files import StrPath
-from napari_jigsaw_mil.pipeline.encoding import MaskEdit, Partial, encode_slide
+from napari_jigsaw_mil.pipeline.area import Area, annotated_area
+from napari_jigsaw_mil.pipeline.encoding import encode_slide
+from napari_jigsaw_mil.pipeline.preview import Previewer
 from napari_jigsaw_mil.pipeline.scans import Scan, recipe_for
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Predicting, Recipe, Runtime
 from napari_jigsaw_mil.slides.overview import read_overview
-from napari_jigsaw_mil.slides.regions import read_regions
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue
 from napari_jigsaw_mil.training.model import Dependency, Model, Prediction
-
-_FIRST_PREVIEW_S = 0.7
-_PREVIEW_EVERY_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -93,24 +90,6 @@ class Analysis:
             annotations.write_store(bag, prediction, path(".db"), overwrite=overwrite)
 
 
-@dataclass(frozen=True)
-class Preview:
-    """A provisional result: each tile at ``coords`` shows the values of its ``nearest`` encoded one."""
-
-    prediction: Prediction
-    coords: np.ndarray
-    tile_size: float
-    nearest: np.ndarray
-
-
-@dataclass(frozen=True)
-class Area:
-    """A change to the area analysed, and the words that record it."""
-
-    edit: MaskEdit
-    note: str
-
-
 def model_recipe(model: Model, scan: Scan, options: Predicting) -> Recipe:
     """Return how a slide must be encoded for a model."""
     if model.provenance.recipe is None:
@@ -129,12 +108,13 @@ def analyse_scan(
     *,
     live: bool = False,
 ) -> Analysis:
-    """Encode a slide and score it. With ``live``, `Preview` events show the map as it forms."""
-    watch = _previewer(model, progress) if live else None
-    bag = encode_slide(
-        scan, model_recipe(model, scan, options), progress, area.edit if area else None, watch
-    )
-    return _analysis(scan.name, model, bag, scan.opener, progress, (area.note,) if area else ())
+    """Encode a slide and score it. With ``live``, its `Tissue` and then `Preview`s are shown."""
+    recipe = model_recipe(model, scan, options)
+    if live:
+        progress.show(scan.tissue(recipe.tiling, progress)[1])
+    edit = partial(area.mask, origin=scan.slide.origin) if area else None
+    bag = encode_slide(scan, recipe, progress, edit, Previewer(model, progress) if live else None)
+    return _analysis(scan.name, model, bag, scan.opener, progress, area)
 
 
 def analyse_source(
@@ -143,37 +123,23 @@ def analyse_source(
     runtime: Runtime,
     options: Predicting,
     progress: Progress,
+    area: Area | None = None,
     *,
     needs_places: bool = False,
     live: bool = False,
 ) -> Analysis:
     """Score a slide, or its stored features where the model cannot read slides."""
-    with ExitStack() as stack:
-        scan = stack.enter_context(Scan.of(source, runtime)) if source.slide else None
-        regions = _regions_file(source, options)
+    area = area or annotated_area(source, options.regions)
+    with Scan.of(source, runtime) if source.slide else nullcontext() as scan:
         if scan and (model.provenance.recipe or not source.features):
-            area = (
-                Area(
-                    _within(regions, lambda: scan.slide.origin),
-                    f"Limited to the annotations of {regions.name}.",
-                )
-                if regions
-                else None
-            )
             return analyse_scan(model, scan, options, progress, area, live=live)
         bag = read_features(source.features or source.path)
         _check_fits(model, bag, source, options)
-        if needs_places or regions:
+        if needs_places or area:
             bag = _placed(bag, scan, source.mpp or runtime.slide_mpp, options)
-        notes: tuple[str, ...] = ()
-        if regions:
-            bag, notes = (
-                _tiles_within(bag, regions),
-                (f"Limited to the annotations of {regions.name}.",),
-            )
-        return _analysis(
-            source.slide_id, model, bag, scan.opener if scan else None, progress, notes
-        )
+        if area:
+            bag = _tiles_within(bag, area)
+        return _analysis(source.slide_id, model, bag, scan.opener if scan else None, progress, area)
 
 
 def _analysis(
@@ -182,8 +148,9 @@ def _analysis(
     bag: Bag,
     opener: Callable[[], Slide] | None,
     progress: Progress,
-    notes: tuple[str, ...],
+    area: Area | None,
 ) -> Analysis:
+    notes: tuple[str, ...] = (area.note,) if area else ()
     prediction = model.predict(bag, progress)
     if prediction.unfamiliar:
         notes += ("Unlike the training data: do not trust this prediction.",)
@@ -234,49 +201,8 @@ def _placed(bag: Bag, scan: Scan | None, mpp: float | None, options: Predicting)
     return placed
 
 
-def _regions_file(source: Source, options: Predicting) -> Path | None:
-    if options.regions is None or not options.regions.is_dir():
-        return options.regions
-    names = (source.slide_id, source.path.name)
-    candidates = [
-        options.regions / f"{name}{suffix}" for name in names for suffix in (".geojson", ".json")
-    ]
-    if not (found := next(filter(Path.exists, candidates), None)):
-        raise JigsawError(f"There is no {candidates[0].name} in {options.regions}.")
-    return found
-
-
-def _within(regions: Path, origin: Callable[[], tuple[int, int]]) -> MaskEdit:
-    inside = read_regions(regions)
-    return lambda tissue: inside.limit(tissue, origin())
-
-
-def _tiles_within(bag: Bag, regions: Path) -> Bag:
+def _tiles_within(bag: Bag, area: Area) -> Bag:
     centres = np.asarray(bag.coords) + (bag.tile_size or 0) / 2 - bag.provenance.origin
-    if not (keep := read_regions(regions).contain(centres)).any():
-        raise NoTissueError(f"No tile lies within the annotations of {regions.name}.")
+    if not (keep := area.regions.contain(centres)).any():
+        raise NoTissueError("No tile lies within the annotations.")
     return bag.subset(keep)
-
-
-def _previewer(model: Model, progress: Progress) -> Callable[[Partial], None]:
-    """Score the tiles so far now and then, for at most a tenth of the time."""
-    from scipy.spatial import KDTree
-
-    due: list[float] = []
-
-    def watch(partial: Partial) -> None:
-        now = time.monotonic()
-        if not due:
-            due.append(now + _FIRST_PREVIEW_S)
-        if now < due[0] or partial.done == len(partial.coords):
-            return
-        bag = partial.bag()
-        nearest = KDTree(np.asarray(bag.coords)).query(partial.coords)[1]
-        progress.show(
-            Preview(
-                model.predict(bag, progress), partial.coords, float(bag.tile_size or 1), nearest
-            )
-        )
-        due[0] = now + max(_PREVIEW_EVERY_S, 10 * (time.monotonic() - now))
-
-    return watch

@@ -116,6 +116,13 @@ class Cohort:
             for name, mask in masks.items()
         }
 
+    def count_lines(self) -> list[str]:
+        """Return `counts` in words."""
+        return [
+            f"{name}: {n['slides']} slides of {n['patients']} patients"
+            for name, n in self.counts().items()
+        ]
+
     def cautions(self) -> list[str]:
         """Return what limits the worth of the figures."""
         cautions = list(self.folds.notes)

@@ -7,7 +7,6 @@ import pandas as pd
 
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.export.tables import write_csv
-from napari_jigsaw_mil.pipeline.cache import FeatureCache
 from napari_jigsaw_mil.pipeline.predict import predict
 from napari_jigsaw_mil.pipeline.runs import Run, load_run
 from napari_jigsaw_mil.pipeline.train import train
@@ -61,14 +60,6 @@ def write_cohort(
         overwrite=False,
     )
     return paths
-
-
-def sample_slide() -> Path:
-    """Return a synthetic slide with a lesion that the demo does not train on, drawn on first use."""
-    path = FeatureCache.at().folder / "samples" / "synthetic_lesion.tiff"
-    if not path.exists():
-        write_pyramid(path, draw_slide(101, (4480, 3584), MPP, lesion=True)[0], MPP)
-    return path
 
 
 def demo(out: files.StrPath = "jigsaw-demo", *, progress: Progress | None = None) -> Demo:

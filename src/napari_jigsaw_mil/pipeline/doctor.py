@@ -10,12 +10,12 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from napari_jigsaw_mil import files
-from napari_jigsaw_mil.catalogue import ENCODERS
+from napari_jigsaw_mil.encoders.weights import is_at_hand
 from napari_jigsaw_mil.errors import explain
 from napari_jigsaw_mil.imports import import_cleanly, import_openvino
 from napari_jigsaw_mil.pipeline.cache import FeatureCache
 from napari_jigsaw_mil.pipeline.runs import versions
-from napari_jigsaw_mil.settings import Tiling
+from napari_jigsaw_mil.settings import Runtime, Tiling
 from napari_jigsaw_mil.threads import usable_cores
 
 
@@ -112,12 +112,7 @@ def _qt() -> str:
 
 
 def _encoder() -> str:
-    from huggingface_hub import try_to_load_from_cache
-
-    entry = ENCODERS[name := Tiling().encoder]
-    if not isinstance(
-        try_to_load_from_cache(entry.repository, entry.files[0], revision=entry.revision), str
-    ):
+    if not is_at_hand(name := Tiling().encoder, Runtime()):
         raise OSError(f"{name} is not downloaded yet.")
     return f"{name} is downloaded"
 

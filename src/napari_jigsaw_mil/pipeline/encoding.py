@@ -19,8 +19,6 @@ from napari_jigsaw_mil.slides.stain import fit_normaliser
 from napari_jigsaw_mil.slides.tiles import (
     Coords,
     Lattice,
-    detect_tissue,
-    lattice_for,
     reading_order,
     tiles_on,
 )
@@ -79,12 +77,6 @@ def features_key(scan: Scan, recipe: Recipe) -> str:
     return cache_key(scan.content, scan.mpp, recipe, scan.runtime)
 
 
-def tissue_of(scan: Scan, recipe: Recipe, progress: Progress) -> tuple[Lattice, Tissue]:
-    """Return a slide's lattice and its tissue as detected."""
-    lattice = lattice_for(scan.slide, recipe.tiling, scan.mpp)
-    return lattice, detect_tissue(scan.slide, lattice, recipe.tiling.tissue, progress)
-
-
 def encode_slide(
     scan: Scan,
     recipe: Recipe,
@@ -100,7 +92,7 @@ def encode_slide(
     key = features_key(scan, recipe)
     if edit is None and (finished := scan.cache.finished(key)):
         return finished
-    lattice, tissue = tissue_of(scan, recipe, progress)
+    lattice, tissue = scan.tissue(recipe.tiling, progress)
     slide = scan.slide
     detected = tiles_on(slide, lattice, tissue.mask, tissue.downsample)
     coords = tiles_on(slide, lattice, edit(tissue), tissue.downsample) if edit else detected

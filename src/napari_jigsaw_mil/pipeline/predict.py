@@ -136,7 +136,10 @@ def predict(
         progress,
     ):
         rows.append(_row_of(outcome))
-        progress.show(Predicted(outcome.source, rows[-1]))
+        label = members[len(rows) - 1].label
+        progress.show(
+            Predicted(outcome.source, rows[-1] | ({} if label is None else {"label": label}))
+        )
     table = _with_labels(prediction_table(rows, loaded.classes), members, loaded.classes)
     patients = (
         _patients(loaded, table, members, runtime, settings, progress)
@@ -193,6 +196,13 @@ def prediction_table(rows: Sequence[Row], classes: Sequence[str]) -> pd.DataFram
         "note",
     ]
     return pd.DataFrame(rows, columns=columns)
+
+
+def write_prediction(analysis: Analysis, path: Path) -> None:
+    """Write one slide's result as ``predict`` would, to a place that the user has confirmed."""
+    write_csv(
+        prediction_table([prediction_row(analysis)], analysis.model.classes), path, overwrite=True
+    )
 
 
 def _predict_one(

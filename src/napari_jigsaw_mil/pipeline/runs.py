@@ -2,8 +2,8 @@
 
 import json
 import platform
-import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -66,6 +66,10 @@ class Run:
         image, features = (slide[key] and Path(slide[key]) for key in ("slide", "features"))
         return Source(slide["slide_id"], image, features, mpp=slide["mpp"])
 
+    def row(self, slide: Mapping[str, Any]) -> dict[str, Any]:
+        """Return an entry of ``record["slides"]`` as its row of ``cv_predictions.csv``."""
+        return {k: v for k, v in slide.items() if k not in {"slide", "features", "mpp", "error"}}
+
     def unseen_by(self, slide: Mapping[str, Any]) -> Model:
         """Return the model that tested a slide, and so did not train on it."""
         model, fold = load_model(self.model_path), slide["fold"]
@@ -102,30 +106,6 @@ def versions() -> dict[str, str]:
     """Return the versions of what shapes a result."""
     found = {"python": platform.python_version()}
     for name in _LIBRARIES:
-        found |= {name: distribution.version for distribution in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     return found
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """The finished folds of work in progress, kept under the output folder until it is complete."""
-
-    out: Path
-    signature: str
-
-    @property
-    def folder(self) -> Path:
-        return self.out / ".jigsaw-mil-unfinished"
-
-    def claim(self, outputs: list[Path], *, overwrite: bool) -> None:
-        """Refuse outputs that exist, unless an interrupted run of this very job wrote them."""
-        files.check_writable(self.out)
-        if not overwrite and not (self.folder / self.signature).exists():
-            for path in filter(Path.exists, outputs):
-                raise files.already_exists(path)
-
-    def begin_writing(self) -> None:
-        files.write(self.folder / self.signature, "", overwrite=True)
-
-    def finish(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)

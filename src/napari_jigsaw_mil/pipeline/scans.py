@@ -1,16 +1,19 @@
 """A slide on its way to features: identified by content, and opened only if that is needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import TrainingScaleError
 from napari_jigsaw_mil.pipeline.cache import FeatureCache, fingerprint
-from napari_jigsaw_mil.settings import Predicting, Recipe, Runtime
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.settings import Predicting, Recipe, Runtime, Tiling
 from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.slide import Slide
+from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue, lattice_for
+from napari_jigsaw_mil.slides.tissue import Tissue
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Scan:
     opener: Callable[[], Slide]
     runtime: Runtime
     stated_mpp: float | None = None
+    _found: dict[Tiling, tuple[Lattice, Tissue]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, source: Source, runtime: Runtime) -> Self:
@@ -57,6 +61,16 @@ class Scan:
             known = {"mpp": self.slide.mpp}
             self.cache.remember_scale(self.content, self.slide.mpp)
         return known["mpp"] or self.runtime.slide_mpp
+
+    def tissue(self, tiling: Tiling, progress: Progress) -> tuple[Lattice, Tissue]:
+        """Return the slide's lattice and its tissue as detected."""
+        if tiling not in self._found:
+            lattice = lattice_for(self.slide, tiling, self.mpp)
+            self._found[tiling] = (
+                lattice,
+                detect_tissue(self.slide, lattice, tiling.tissue, progress),
+            )
+        return self._found[tiling]
 
 
 def recipe_for(

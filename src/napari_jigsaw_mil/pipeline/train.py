@@ -19,8 +19,9 @@ from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.pipeline.dataset import Cohort, read_cohort, with_features
 from napari_jigsaw_mil.pipeline.results import Results
-from napari_jigsaw_mil.pipeline.runs import RUN_FILES, Run, Workspace, versions
+from napari_jigsaw_mil.pipeline.runs import RUN_FILES, Run, versions
 from napari_jigsaw_mil.pipeline.spreading import spread
+from napari_jigsaw_mil.pipeline.workspace import Workspace
 from napari_jigsaw_mil.progress import Progress, Step
 from napari_jigsaw_mil.settings import (
     Evaluation,
@@ -147,13 +148,7 @@ def _train_all(
         overwrite=runtime.overwrite,
     )
     _check_can_run(cohort, [replace(training, model=name) for name in folders], runtime)
-    for note in [
-        *cohort.notes,
-        *(
-            f"{name}: {n['slides']} slides of {n['patients']} patients."
-            for name, n in cohort.counts().items()
-        ),
-    ]:
+    for note in [*cohort.notes, *cohort.count_lines()]:
         progress.note(note)
     cohort = with_features(cohort, tiling, runtime, progress)
     for caution in cohort.cautions():
@@ -186,7 +181,8 @@ def _train_all(
     return runs, workspace
 
 
-def _architecture(cohort: Cohort, training: Training, features: int) -> Architecture:
+def architecture_for(cohort: Cohort, training: Training, features: int) -> Architecture:
+    """Return the network that settings ask for, sized for a cohort."""
     return Architecture(
         training.model,
         features,
@@ -202,7 +198,7 @@ def _check_can_run(cohort: Cohort, trainings: Sequence[Training], runtime: Runti
     if not runtime.scheduler:
         pick_device(runtime.device)
     for training in trainings:
-        if not build_network(_architecture(cohort, training, 8)).additive and not cohort.classes:
+        if not build_network(architecture_for(cohort, training, 8)).additive and not cohort.classes:
             raise JigsawError(
                 f"{training.model} counts votes for classes, so it cannot do regression."
             )
@@ -221,7 +217,7 @@ def _cross_validate(
         store,
         targets,
         folds,
-        _architecture(cohort, training, cohort.stored[0].width),
+        architecture_for(cohort, training, cohort.stored[0].width),
         training,
         cohort.evaluation,
     )

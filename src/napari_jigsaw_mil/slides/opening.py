@@ -18,16 +18,17 @@ from napari_jigsaw_mil.slides.slide import Slide
 _PLAIN_COLOURS = {"RGB", "YCBCR", "MINISBLACK"}
 
 
-def open_slide(path: StrPath) -> Slide:
+def open_slide(path: StrPath, *, for_display: bool = False) -> Slide:
     """Open a slide or a plain image. A pyramid is read lazily.
 
-    Use it as a context manager, or call its ``close``.
+    Use it as a context manager, or call its ``close``. With ``for_display``, a JPEG-tiled TIFF
+    or SVS is not first checked by TIAToolbox, whose import takes seconds.
     """
     path = Path(path)
     if not path.exists():
         raise JigsawError(f"{path} does not exist.")
     try:
-        return _open(path)
+        return _open(path, for_display)
     except (JigsawError, MemoryError, PermissionError):
         raise
     except Exception as error:  # The readers' errors have no common base.
@@ -37,7 +38,7 @@ def open_slide(path: StrPath) -> Slide:
         ) from error
 
 
-def _open(path: Path) -> Slide:
+def _open(path: Path, for_display: bool) -> Slide:
     suffix = formats.known_suffix(path.name)
     if suffix in formats.ZARR:
         return arrays.open_ome_zarr(path)
@@ -49,7 +50,7 @@ def _open(path: Path) -> Slide:
         return toolbox.open_jp2(path)
     if suffix in (*formats.TIFF, ".svs"):
         with ExitStack() as stack:
-            slide = _open_tiff(path, stack)
+            slide = _open_tiff(path, stack, for_display)
             slide.close = stack.pop_all().close
             return slide
     if suffix in formats.VENDOR:
@@ -60,7 +61,7 @@ def _open(path: Path) -> Slide:
     )
 
 
-def _open_tiff(path: Path, stack: ExitStack) -> Slide:
+def _open_tiff(path: Path, stack: ExitStack, for_display: bool) -> Slide:
     tiff = stack.enter_context(tifffile.TiffFile(path))
     vendor = (
         import_cleanly("openslide").OpenSlide.detect_format(path)
@@ -74,13 +75,15 @@ def _open_tiff(path: Path, stack: ExitStack) -> Slide:
     pages = [level.keyframe for level in series.levels]
     if any(np.add(p.dataoffsets, p.databytecounts).max() > tiff.filehandle.size for p in pages):
         raise JigsawError(f"{path.name} is cut short. Copy or export it again.")
-    if vendor == "aperio" or (vendor and _is_plain_pyramid(series)):
+    direct = series.axes == "YXS" and all(map(is_jpeg_tiled, pages))
+    if direct and for_display:
+        slide = Slide(path.name, [])
+    elif vendor == "aperio" or (vendor and _is_plain_pyramid(series)):
         slide = stack.enter_context(toolbox.open_with_openslide(path))
     else:
         slide = _open_tiff_arrays(path, series, stack)
-    if vendor != "aperio":
-        slide.mpp, slide.scale_fault = judge_scale(tiff_scale(tiff, number))
-    if series.axes == "YXS" and all(is_jpeg_tiled(page) for page in pages):
+    slide.mpp, slide.scale_fault = judge_scale(tiff_scale(tiff, number))
+    if direct:
         pyramid = JpegPyramid(pages)
         stack.callback(pyramid.release)
         slide.levels = pyramid.levels()

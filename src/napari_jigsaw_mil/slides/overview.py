@@ -25,8 +25,21 @@ class Overview:
 
 
 def read_overview(slide: Slide, downsample: float, progress: Progress) -> Overview:
-    """Read the slide at a downsample. What cannot be decoded is left white, and marked."""
+    """Read the whole slide at a downsample."""
     rows, columns = slide.shape_at(downsample)
+    return read_area(slide, 0, 0, columns, rows, downsample, progress)
+
+
+def read_area(
+    slide: Slide,
+    column: int,
+    row: int,
+    columns: int,
+    rows: int,
+    downsample: float,
+    progress: Progress,
+) -> Overview:
+    """Read an area given in downsampled pixels. What cannot be decoded is white, and marked."""
     pixels = np.full((rows, columns, 3), 255, np.uint8)
     damaged = np.zeros((rows, columns), bool)
     ratio = downsample / slide.level_for(downsample).downsample
@@ -37,7 +50,9 @@ def read_overview(slide: Slide, downsample: float, progress: Progress) -> Overvi
             height, width = min(edge, bottom - y), min(edge, right - x)
             area = np.s_[y : y + height, x : x + width]
             try:
-                pixels[area] = slide.read(x * downsample, y * downsample, width, height, downsample)
+                pixels[area] = slide.read(
+                    (column + x) * downsample, (row + y) * downsample, width, height, downsample
+                )
             except DamagedRegionError:
                 if edge >= 8 and edge * ratio > _SMALLEST_BLOCK_PX:
                     fill(y, x, y + height, x + width, edge // 4)

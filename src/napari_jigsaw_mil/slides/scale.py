@@ -1,5 +1,6 @@
 """Read a slide's physical scale, and never guess one."""
 
+import re
 from collections.abc import Sequence
 
 import defusedxml.ElementTree
@@ -30,7 +31,11 @@ def judge_scale(microns: Sequence[float] | None) -> tuple[float | None, str]:
 
 
 def tiff_scale(tiff: tifffile.TiffFile, series: int) -> list[float] | None:
-    """Return (x, y) microns per pixel from OME metadata or else the resolution tags."""
+    """Return (x, y) microns per pixel from Aperio or OME metadata, or else the resolution tags."""
+    if tiff.is_svs and (
+        found := re.search(r"\|\s*MPP\s*=\s*(\d+[.,]?\d*)", tiff.pages.first.description)
+    ):
+        return [float(found[1].replace(",", "."))] * 2
     if tiff.ome_metadata:
         xml = defusedxml.ElementTree.fromstring(tiff.ome_metadata)
         pixels = xml.findall(".//{*}Pixels")[series].attrib

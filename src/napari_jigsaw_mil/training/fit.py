@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.imports import shield_triton
 from napari_jigsaw_mil.models.base import Architecture, Cells, Network, build_network, task_loss
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Training
@@ -62,6 +63,7 @@ def fit(
     steps = math.ceil(
         len(lesson.train) / np.clip(len(lesson.train) // STEPS_PER_EPOCH, 1, MAX_BAGS_PER_STEP)
     )
+    shield_triton()
     optimiser = torch.optim.AdamW(
         network.parameters(), weight_decay=training.weight_decay, fused=True
     )

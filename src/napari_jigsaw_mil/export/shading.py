@@ -1,0 +1,79 @@
+"""What each map shows: its values per tile, its title and the ends of its colour scale."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.training.model import Dependency, Prediction
+
+MAPS = ("Tile score", "Contribution", "Attention", "Dependency")
+ATTENTION_SCALES = ("raw", "log", "percentile")
+RESEARCH_USE = "For research use only. Not for diagnosis."
+
+
+@dataclass(frozen=True)
+class Shading:
+    """``strength`` ranks the tiles for a threshold."""
+
+    title: str
+    values: np.ndarray
+    limits: tuple[float, float]
+    strength: np.ndarray
+
+    def without_weakest(self, share: float) -> np.ndarray:
+        """Return the values, NaN for a share of the tiles."""
+        if not share:
+            return self.values
+        weak = self.strength < np.nanquantile(self.strength, share)
+        return np.where(weak, np.nan, self.values)
+
+
+def shade(
+    name: str,
+    prediction: "Prediction",
+    column: int,
+    attention: str = "raw",
+    dependency: "Dependency | None" = None,
+) -> Shading:
+    """Return one of `MAPS`, for a column of the prediction."""
+    if name == "Attention":
+        return _unsigned(f"Attention, {attention}", _rescaled(prediction.attention, attention))
+    if name == "Dependency" and dependency:
+        # Against an even share, so that a nearly flat map still shows its differences.
+        reached = dependency.weights > 0
+        values = np.where(reached, dependency.weights * reached.sum(), np.nan)
+        reached[dependency.tile] = reached.sum() == 1
+        return _unsigned("Dependency", values, values[reached])
+    is_score = name == "Tile score"
+    values = (prediction.scores if is_score else prediction.contributions)[:, column]
+    # For a class, zero is no evidence. For a number, the model's base value is.
+    centre = float(prediction.base[0]) if is_score and not prediction.classes else 0.0
+    strength = np.abs(values - centre)
+    limit = float(strength.max()) or 1.0
+    return Shading(
+        f"{name}: {prediction.columns[column]}", values, (centre - limit, centre + limit), strength
+    )
+
+
+def headline(prediction: "Prediction") -> str:
+    """Return the result in a few words."""
+    if not prediction.classes:
+        return f"{prediction.label:.4g} ± {prediction.uncertainty:.2g}"
+    probability = prediction.probabilities[str(prediction.label)]
+    return f"{prediction.label}, p = {probability:.2f} ± {prediction.uncertainty:.2f}"
+
+
+def _rescaled(attention: np.ndarray, scale: str) -> np.ndarray:
+    if scale == "log":
+        return np.log10(np.maximum(attention, 1e-12))
+    if scale == "percentile":
+        return 100 * np.searchsorted(np.sort(attention), attention, "right") / len(attention)
+    return attention
+
+
+def _unsigned(title: str, values: np.ndarray, scale_from: np.ndarray | None = None) -> Shading:
+    counted = values if scale_from is None else scale_from
+    low, high = float(counted.min()), float(counted.max())
+    return Shading(title, values, (low, high) if high > low else (low - 1, high), values)

@@ -1,0 +1,90 @@
+"""What the three docks share: they scroll, and their work stops when they close."""
+
+from collections.abc import Callable
+from typing import Any
+
+from qtpy.QtCore import QEvent, QObject, QSize, Qt
+from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QVBoxLayout, QWidget
+
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.gui.jobs import Job, JobBar
+
+WIDTH_PX = 340
+
+
+class Dock(QScrollArea):
+    """A column of controls, with a job bar."""
+
+    def __init__(self, viewer: Any, *, per_tile: bool = False) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.status = JobBar(per_tile=per_tile)
+        self._undo: list[Callable[[], object]] = []
+        self.setWidgetResizable(True)
+        self.setFrameShape(QFrame.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setMinimumWidth(WIDTH_PX - 20)
+        QApplication.instance().aboutToQuit.connect(self.shut)
+
+    def fill(self, *widgets: QWidget, stretch: QWidget | None = None) -> None:
+        body = QWidget()
+        layout = QVBoxLayout(body)
+        layout.setContentsMargins(6, 4, 6, 4)
+        layout.setSpacing(5)
+        for widget in widgets:
+            layout.addWidget(widget, int(widget is stretch))
+        if stretch is None:
+            layout.addStretch(1)
+        self.setWidget(body)
+
+    def sizeHint(self) -> QSize:
+        return QSize(WIDTH_PX, 600)
+
+    def guarded(self, action: Callable[[], object]) -> Callable[[], None]:
+        """Wrap an action so that what the user can put right is said in the dock."""
+
+        def run() -> None:
+            try:
+                action()
+            except (JigsawError, OSError) as error:
+                self.status.fail(error)
+
+        return run
+
+    def listen(self, emitter: Any, callback: Callable[..., object]) -> None:
+        """Connect to one of the viewer's events for as long as the dock is open."""
+        emitter.connect(callback)
+        self._undo.append(lambda: emitter.disconnect(callback))
+
+    def hook(self, callbacks: list[Any], callback: Callable[..., object]) -> None:
+        """Join one of the viewer's lists of mouse callbacks for as long as the dock is open."""
+        callbacks.append(callback)
+        self._undo.append(lambda: callbacks.remove(callback))
+
+    def bind(self, key: str, action: Callable[[], object]) -> None:
+        """Bind a key of the viewer for as long as the dock is open."""
+        self.viewer.bind_key(key, lambda _viewer: action(), overwrite=True)
+        self._undo.append(lambda: self.viewer.bind_key(key, None, overwrite=True))
+
+    def shut(self) -> None:
+        """Stop all work and let go of the viewer."""
+        for job in self.findChildren(Job):
+            job.cancel()
+        while self._undo:
+            self._undo.pop()()
+
+    def event(self, event: QEvent) -> bool:
+        # napari tells a dock nothing when it closes: it only takes away its parent.
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.shut()
+        elif event.type() == QEvent.Type.Show:
+            window = self.window()
+            (window.parentWidget() or window).window().installEventFilter(self)
+        return super().event(event)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        # A window that is closed is hidden by Qt itself; one that is minimised, by the system.
+        if event.type() == QEvent.Type.Hide and not event.spontaneous() and watched.isWindow():
+            for job in self.findChildren(Job):
+                job.cancel()
+        return super().eventFilter(watched, event)

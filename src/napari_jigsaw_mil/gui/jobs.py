@@ -1,0 +1,157 @@
+"""Work in a background thread, with its events delivered on the GUI thread.
+
+The thread touches no Qt object: it fills a queue that a timer empties. So it cannot crash on a
+widget that has been closed, and a burst of events cannot flood the event loop.
+"""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
+
+from napari_jigsaw_mil.errors import Cancelled, JigsawError, explain
+from napari_jigsaw_mil.gui.parts import Text, button
+from napari_jigsaw_mil.progress import Progress, Step
+
+_POLL_MS = 25
+_DRAIN_S = 0.02
+
+Handler = Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class _Ended:
+    result: object = None
+    error: BaseException | None = None
+
+
+class Job(QObject):
+    """Runs one function at a time. Starting another cancels the last and drops its results."""
+
+    happened = Signal(object)
+    failed = Signal(object)
+    ended = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._drain)
+        self._events: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._progress = Progress()
+        self._done: Handler | None = None
+        self.thread_: threading.Thread | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._done is not None
+
+    def start(self, work: Callable[[Progress], object], done: Handler) -> None:
+        self.cancel()
+        events: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._events, self._progress, self._done = events, Progress(events.put), done
+        self.thread_ = threading.Thread(
+            target=_run, args=(work, self._progress, events.put), name="jigsaw-mil job"
+        )
+        self.thread_.start()
+        self._timer.start(_POLL_MS)
+
+    def cancel(self) -> None:
+        self._progress.cancel()
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + _DRAIN_S
+        while self._done and not self._events.empty() and time.monotonic() < deadline:
+            event = self._events.get()
+            if isinstance(event, _Ended):
+                self._end(event, self._done)
+            else:
+                self.happened.emit(event)
+
+    def _end(self, event: _Ended, done: Handler) -> None:
+        self._timer.stop()
+        self._done = None
+        self.ended.emit()
+        if event.error is None:
+            done(event.result)
+        else:
+            self.failed.emit(event.error)
+
+
+def _run(work: Callable[[Progress], object], progress: Progress, post: Handler) -> None:
+    try:
+        result = work(progress)
+        progress.check()
+        post(_Ended(result))
+    except BaseException as error:
+        if not isinstance(error, JigsawError | Cancelled):
+            logging.getLogger(__name__).debug("A job failed", exc_info=True)
+        post(_Ended(error=error.with_traceback(None)))
+
+
+class JobBar(QWidget):
+    """A job's progress, time left and Cancel button, and its last message."""
+
+    def __init__(self, *, per_tile: bool = False) -> None:
+        super().__init__()
+        self.job = Job(self)
+        self.bar = QProgressBar()
+        self.bar.setTextVisible(False)
+        self.bar.setFixedHeight(12)
+        self.cancel = button("Cancel", "Stop. The work done so far is kept.", self.job.cancel)
+        self.message = Text()
+        self._per_tile = per_tile
+        self._first: dict[str, tuple[float, int]] = {}
+        line = QHBoxLayout()
+        line.addWidget(self.bar, 1)
+        line.addWidget(self.cancel)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addLayout(line)
+        layout.addWidget(self.message)
+        self.job.happened.connect(self._show_step)
+        self.job.failed.connect(self.fail)
+        self.job.ended.connect(self._rest)
+        self._rest()
+
+    def start(self, text: str, work: Callable[[Progress], object], done: Handler) -> None:
+        self._first.clear()
+        self.bar.setRange(0, 0)
+        self.bar.show()
+        self.cancel.show()
+        self.message.say(text)
+        self.job.start(work, done)
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, Cancelled):
+            self.message.say("Cancelled. The work done so far is kept.")
+        else:
+            self.message.say(explain(error), alert=True)
+
+    def _rest(self) -> None:
+        self.bar.hide()
+        self.cancel.hide()
+        self.message.say("")
+
+    def _show_step(self, step: object) -> None:
+        if not isinstance(step, Step) or (step.task.startswith("Encoding") and not self._per_tile):
+            return
+        since, start = self._first.setdefault(step.task, (time.monotonic(), step.done))
+        elapsed, left = time.monotonic() - since, ""
+        if step.done > start and elapsed > 0.5:
+            left = f", {duration(elapsed * (step.total - step.done) / (step.done - start))} left"
+        self.bar.setRange(0, step.total)
+        self.bar.setValue(step.done)
+        self.message.say(f"{step.task}: {step.done:,} of {step.total:,}{left}")
+
+
+def duration(seconds: float) -> str:
+    """Return a rough length of time in words."""
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,34 @@
+"""Open napari on a slide, and find our docks in it."""
+
+from pathlib import Path
+from typing import Any
+
+import napari
+from qtpy.QtCore import QTimer
+
+PLUGIN = "napari-jigsaw-mil"
+
+
+def open_dock(viewer: Any, name: str) -> Any:
+    """Bring one of our docks to the front, opening it if need be."""
+    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
+    dock.show()
+    dock.raise_()
+    return widget
+
+
+def launch(slide: Path, model: Path | None) -> None:
+    """Show a slide, analyse it if there is a model, and wait until napari is closed."""
+    from napari_jigsaw_mil.cohort.discovery import discover
+    from napari_jigsaw_mil.gui.reader import slide_layer
+
+    data, options, _ = slide_layer(discover(slide)[0])
+    viewer = napari.Viewer()
+    viewer.add_image(data, **options)
+    viewer.canvas.overlays.scale_bar.visible = True
+    dock = open_dock(viewer, "Analyse")
+    QTimer.singleShot(200, viewer.reset_view)  # Once the dock has taken its room.
+    if model:
+        dock.use_model(model)
+        dock.run()
+    napari.run()

@@ -1,0 +1,188 @@
+"""The layers that show one model's result on one slide. They are updated in place."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from napari.layers import Image, Shapes
+from napari.utils.colormaps import Colormap
+
+from napari_jigsaw_mil.export.raster import Raster, tile_at
+from napari_jigsaw_mil.export.shading import MAPS, Shading, shade
+from napari_jigsaw_mil.gui.placement import add_quietly, discard, outlines, placed, to_level_0
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.pipeline.analysis import Analysis
+    from napari_jigsaw_mil.pipeline.preview import Preview
+    from napari_jigsaw_mil.training.model import Dependency, Prediction
+
+PARTNERS = 6
+# ColorBrewer's blue to red, which people with any colour vision can tell apart.
+_DIVERGING = Colormap(["#2166ac", "#67a9cf", "#f7f7f7", "#ef8a62", "#b2182b"], name="against-for")
+_COLOURS = {
+    "Tile score": _DIVERGING,
+    "Contribution": _DIVERGING,
+    "Attention": "viridis",
+    "Dependency": "inferno",
+}
+
+
+@dataclass(frozen=True)
+class Look:
+    """How the user wants the maps shown."""
+
+    map: str = MAPS[0]
+    column: int = 0
+    attention: str = "raw"
+    opacity: float = 0.6
+    hidden_share: float = 0.0
+    visible: bool = True
+
+
+class Overlay:
+    """``analysis`` is None while the result is provisional."""
+
+    def __init__(self, viewer: Any, slide: Any, title: str) -> None:
+        self.viewer, self.slide, self.title = viewer, slide, title
+        self.layers: dict[str, Any] = {}
+        self.marks: Any = None
+        self.analysis: Analysis | None = None
+        self.dependency: Dependency | None = None
+        self._painted: dict[str, object] = {}
+        self._rows: np.ndarray | slice = slice(None)
+
+    def take_preview(self, preview: "Preview") -> None:
+        self._take(preview.prediction, preview.coords, preview.tile_size)
+        self.analysis, self.dependency, self._rows = None, None, preview.nearest
+
+    def take(self, analysis: "Analysis") -> None:
+        """Show a finished result, starting on the most attended tile."""
+        bag = analysis.placed
+        self._take(analysis.prediction, np.asarray(bag.coords), float(bag.tile_size or 1))
+        self.analysis, self._rows = analysis, slice(None)
+        self.pick(int(analysis.prediction.attention.argmax()))
+
+    def _take(self, prediction: "Prediction", coords: np.ndarray, size: float) -> None:
+        self.prediction, self.coords, self.size = prediction, coords, size
+        self._raster = Raster.of(coords, size)
+        self._painted.clear()
+
+    def pick(self, tile: int) -> None:
+        self.dependency = self.analysis.dependency(tile) if self.analysis else None
+        self._painted.pop("Dependency", None)
+
+    def partners(self) -> np.ndarray:
+        """Return the other tiles on which the picked one depends most."""
+        if self.dependency is None:
+            return np.zeros(0, int)
+        weights = self.dependency.weights.copy()
+        weights[self.dependency.tile] = 0
+        top = np.argpartition(-weights, min(PARTNERS, len(weights) - 1))[:PARTNERS]
+        top = top[np.argsort(-weights[top])]
+        return top[weights[top] > 0]
+
+    def tile_at(self, world: Any) -> int | None:
+        x, y = to_level_0(self.slide.world_to_data(world))
+        return tile_at(self.coords, self.size, x, y)
+
+    def describe(self, tile: int, column: int) -> str:
+        """Return a tile's values, for hovering."""
+        p, (x, y) = self.prediction, self.coords[tile]
+        dependency = f", dependency {self.dependency.weights[tile]:.2%}" if self.dependency else ""
+        return (
+            f"x {x}, y {y}: attention {p.attention[tile]:.2%}{dependency}\n"
+            f"{p.columns[column]}: score {p.scores[tile, column]:+.3g}, "
+            f"contribution {p.contributions[tile, column]:+.3g}"
+        )
+
+    def draw(self, look: Look) -> None:
+        """Bring the layers up to date. A provisional result has only the map in view."""
+        shown = MAPS[0] if look.map == "Dependency" and self.dependency is None else look.map
+        for name in MAPS:
+            if name == shown or (self.analysis and (self.dependency or name != "Dependency")):
+                self._paint(name, look)
+        for name, layer in self.layers.items():
+            _update(layer, visible=look.visible and name == shown, opacity=look.opacity)
+        if look.visible:
+            add_quietly(self.viewer, self.layers[shown])
+        if self.marks is not None:
+            _update(self.marks, visible=look.visible and shown == "Dependency")
+
+    def _paint(self, name: str, look: Look) -> None:
+        state = (
+            look.column if name in MAPS[:2] else None,
+            look.attention if name == "Attention" else None,
+            look.hidden_share,
+        )
+        if self._painted.get(name) == state:
+            return
+        self._painted[name] = state
+        shading = shade(name, self.prediction, look.column, look.attention, self.dependency)
+        data = self._raster.paint(shading.without_weakest(look.hidden_share)[self._rows])
+        title = f"{shading.title}{'' if self.analysis else ' (provisional)'} · {self.title}"
+        transform = placed(self.slide, self._raster.origin, self._raster.cell)
+        if name not in self.layers:
+            layer = self.layers[name] = Image(
+                data,
+                name=title,
+                colormap=_COLOURS[name],
+                contrast_limits=shading.limits,
+                visible=False,
+                metadata={"jigsaw_mil_map": name},
+                **transform,
+            )
+            layer.colorbar.visible = True
+            add_quietly(self.viewer, layer)
+        else:
+            self._repaint(self.layers[name], data, shading, title, transform)
+        if name == "Dependency":
+            self._mark()
+
+    @staticmethod
+    def _repaint(
+        layer: Any, data: np.ndarray, shading: Shading, title: str, transform: dict[str, Any]
+    ) -> None:
+        layer.data = data
+        if tuple(layer.contrast_limits) != shading.limits:
+            layer.contrast_limits_range = layer.contrast_limits = shading.limits
+        _update(layer, name=title, scale=transform["scale"], translate=transform["translate"])
+
+    def _mark(self) -> None:
+        """Outline the picked tile in green and its partners in white."""
+        tiles = [*self.partners(), self.dependency.tile] if self.dependency else []
+        if self.marks is None:
+            self.marks = Shapes(
+                name=f"Picked tile · {self.title}",
+                ndim=2,
+                opacity=1,
+                visible=False,
+                **placed(self.slide),
+            )
+            add_quietly(self.viewer, self.marks)
+        self.marks.data = []
+        widths = [self.size / 24] * (len(tiles) - 1) + [self.size / 9]
+        colours = ["white"] * (len(tiles) - 1) + ["#00e676"]
+        self.marks.add_rectangles(
+            outlines(self.coords[tiles], self.size),
+            edge_width=widths,
+            edge_color=colours,
+            face_color="transparent",
+        )
+        self.marks.editable = False
+
+    def hide(self) -> None:
+        for layer in self._all():
+            _update(layer, visible=False)
+
+    def remove(self) -> None:
+        discard(self.viewer, *self._all())
+
+    def _all(self) -> list[Any]:
+        return [*self.layers.values(), *([] if self.marks is None else [self.marks])]
+
+
+def _update(layer: Any, **values: Any) -> None:
+    """Set only what differs: every assignment makes napari redraw."""
+    for name, value in values.items():
+        if not np.array_equal(getattr(layer, name), value):
+            setattr(layer, name, value)

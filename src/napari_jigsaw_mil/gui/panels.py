@@ -1,0 +1,214 @@
+"""The parts of the Analyse dock: the result, the map controls and the gallery."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from qtpy.QtCore import QSize, Qt, Signal
+from qtpy.QtGui import QIcon
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QGridLayout,
+    QLabel,
+    QProgressBar,
+    QSlider,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_jigsaw_mil.export.shading import ATTENTION_SCALES, MAPS, RESEARCH_USE, headline
+from napari_jigsaw_mil.gui.forms import memory
+from napari_jigsaw_mil.gui.jobs import Job
+from napari_jigsaw_mil.gui.overlay import PARTNERS, Look
+from napari_jigsaw_mil.gui.parts import Text, combo, labelled, pixmap, row, tooltip
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.training.model import Prediction
+
+_MOST_BARS = 5
+THUMBNAIL_PX = 40
+_MEANINGS = {
+    "Tile score": "What the slide would score if it were all like this tile. Red is for, blue against.",
+    "Contribution": "Each tile's part of the slide's score. Red is for, blue against.",
+    "Attention": "How much each tile counts, whether for or against.",
+    "Dependency": "The tiles that shaped the one outlined in green, against an even share.",
+}
+
+
+def _stack(owner: QWidget, *widgets: QWidget) -> None:
+    layout = QVBoxLayout(owner)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget)
+
+
+class ResultPanel(QWidget):
+    """The prediction, the likeliest classes as bars, and any warnings."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.headline, self.warnings = Text(style="font-size: 15px; font-weight: bold;"), Text()
+        self.headline.setToolTip(
+            tooltip("After ±: how much the fold models disagree (standard deviation).")
+        )
+        self.bars = [(Text(), QProgressBar(), Text()) for _ in range(_MOST_BARS)]
+        grid = QGridLayout(bars := QWidget())
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setVerticalSpacing(0)
+        for number, (name, bar, share) in enumerate(self.bars):
+            name.setFixedWidth(100)
+            bar.setRange(0, 1000)
+            bar.setTextVisible(False)
+            bar.setFixedHeight(12)
+            for position, widget in enumerate((name, bar, share)):
+                grid.addWidget(widget, number, position)
+        _stack(
+            self,
+            self.headline,
+            bars,
+            self.warnings,
+            Text(RESEARCH_USE, "font-size: 10px; font-style: italic;"),
+        )
+
+    def show_result(
+        self, prediction: "Prediction", notes: Sequence[str], *, provisional: bool
+    ) -> None:
+        self.headline.say(("Provisional: " if provisional else "") + headline(prediction))
+        self.warnings.say(" ".join(notes), alert=True)
+        likeliest = sorted(
+            np.argsort(-prediction.outputs)[: min(_MOST_BARS, len(prediction.classes))]
+        )
+        for position, (name, bar, share) in enumerate(self.bars):
+            bar.setVisible(used := position < len(likeliest))
+            probability = prediction.outputs[likeliest[position]] if used else 0
+            bar.setValue(round(1000 * probability))
+            name.say(prediction.classes[likeliest[position]] if used else "")
+            share.say(f"{probability:.1%}" if used else "")
+
+
+class MapControls(QWidget):
+    """Which map is shown, and how."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.map = combo("The map to show. Clicking a tile shows its dependency map.", MAPS)
+        self.column = combo("The class whose evidence is shown.")
+        self.attention = combo(
+            "Log and percentile show detail where a few tiles take most attention.",
+            ATTENTION_SCALES,
+        )
+        self.shown = QCheckBox("Show")
+        self.shown.setToolTip(tooltip("Flip the overlay on and off (key H)."))
+        self.shown.setChecked(True)
+        self.opacity = _slider(
+            "How much the map covers the tissue.",
+            100,
+            memory().value("analyse/opacity", 60, type=int),
+        )
+        self.threshold = _slider("Hide this share of the tiles, weakest first.", 99, 0)
+        self.meaning = Text(style="font-size: 11px;")
+        rows = labelled(
+            ("Map", row(self.map, self.column, self.attention)),
+            ("Opacity", row(self.opacity, self.shown)),
+            ("Threshold", self.threshold),
+        )
+        _stack(self, rows, self.meaning)
+        for signal in (
+            self.map.currentIndexChanged,
+            self.column.currentIndexChanged,
+            self.attention.currentIndexChanged,
+            self.shown.toggled,
+            self.opacity.valueChanged,
+            self.threshold.valueChanged,
+        ):
+            signal.connect(self._on_change)
+        self.opacity.valueChanged.connect(lambda value: memory().setValue("analyse/opacity", value))
+        self._on_change()
+
+    def offer(self, prediction: "Prediction") -> None:
+        """List a prediction's classes, keeping the choice while they stay the same."""
+        if tuple(map(self.column.itemText, range(self.column.count()))) != prediction.columns:
+            self.column.blockSignals(True)
+            self.column.clear()
+            self.column.addItems(prediction.columns)
+            self.column.setCurrentIndex(prediction.focus)
+            self.column.blockSignals(False)
+
+    def look(self) -> Look:
+        return Look(
+            self.map.currentText(),
+            max(0, self.column.currentIndex()),
+            self.attention.currentText(),
+            self.opacity.value() / 100,
+            self.threshold.value() / 100,
+            self.shown.isChecked(),
+        )
+
+    def _on_change(self, *_: object) -> None:
+        name = self.map.currentText()
+        self.column.setVisible(name in MAPS[:2])
+        self.attention.setVisible(name == "Attention")
+        self.meaning.say(_MEANINGS[name])
+        self.changed.emit()
+
+
+def _slider(tip: str, most: int, value: int) -> QSlider:
+    slider = QSlider(Qt.Orientation.Horizontal)
+    slider.setRange(0, most)
+    slider.setValue(value)
+    slider.setToolTip(tooltip(tip))
+    return slider
+
+
+class Gallery(QWidget):
+    """Rows of tiles to click. Their pixels are read in the background."""
+
+    chosen = Signal(int)
+    ROWS: ClassVar = {
+        "For": "Most for the class",
+        "Against": "Most against the class",
+        "Partners": "Shaped the picked tile most",
+    }
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.job = Job(self)
+        self.buttons = {name: [QToolButton() for _ in range(PARTNERS)] for name in self.ROWS}
+        self._tiles: dict[QToolButton, int] = {}
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(1)
+        grid.setColumnStretch(0, 1)
+        for number, (name, tip) in enumerate(self.ROWS.items()):
+            grid.addWidget(QLabel(name), number, 0)
+            for position, tile in enumerate(self.buttons[name], 1):
+                tile.setIconSize(QSize(THUMBNAIL_PX, THUMBNAIL_PX))
+                tile.setFixedSize(THUMBNAIL_PX + 2, THUMBNAIL_PX + 2)
+                tile.setStyleSheet("padding: 0; margin: 0; border: none; background: transparent;")
+                tile.setToolTip(tooltip(f"{tip}. Click to go there."))
+                tile.clicked.connect(self._on_click)
+                grid.addWidget(tile, number, position)
+
+    def fill(self, rows: Mapping[str, Sequence[int]], read: Callable[[int], np.ndarray]) -> None:
+        self._tiles = {
+            button: int(tile)
+            for name, tiles in rows.items()
+            for button, tile in zip(self.buttons[name], tiles, strict=False)
+        }
+        for button in (b for buttons in self.buttons.values() for b in buttons):
+            button.setEnabled(button in self._tiles)
+            if button not in self._tiles:
+                button.setIcon(QIcon())
+        tiles = list(self._tiles.values())
+        self.job.start(lambda _: [read(tile) for tile in tiles], self._show)
+
+    def _show(self, pictures: list[np.ndarray]) -> None:
+        for button, picture in zip(self._tiles, pictures, strict=True):
+            button.setIcon(QIcon(pixmap(picture)))
+
+    def _on_click(self, *_: object) -> None:
+        self.chosen.emit(self._tiles[self.sender()])

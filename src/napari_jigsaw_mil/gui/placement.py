@@ -1,0 +1,49 @@
+"""The one place where level-0 (x, y) corners become napari's (y, x) centres."""
+
+from typing import Any
+
+import numpy as np
+
+
+def placed(slide: Any, origin: tuple[float, float] = (0, 0), cell: float = 1) -> dict[str, Any]:
+    """Return the transform of a layer whose cells are ``cell`` pixels of a slide layer."""
+    # A coordinate names a pixel's centre, which is half a cell in from its corner.
+    first_centre = np.array(origin[::-1]) + (cell - 1) / 2
+    return {
+        "scale": slide.scale * cell,
+        "translate": slide.affine.inverse(slide.data_to_world(first_centre)),
+        "rotate": slide.rotate,
+        "shear": slide.shear,
+        "affine": slide.affine.affine_matrix,
+        "units": slide.units,
+    }
+
+
+def to_data(points: np.ndarray) -> np.ndarray:
+    """Convert level-0 (x, y), counted from pixel corners, to a slide layer's data coordinates."""
+    return np.asarray(points)[..., ::-1] - 0.5
+
+
+def to_level_0(points: np.ndarray) -> np.ndarray:
+    """Undo `to_data`."""
+    return np.asarray(points)[..., ::-1] + 0.5
+
+
+def outlines(corners: np.ndarray, size: float) -> list[np.ndarray]:
+    """Return tiles as rectangles in a slide layer's data coordinates."""
+    return list(to_data(corners[:, None] + size * np.array([(0, 0), (1, 0), (1, 1), (0, 1)])))
+
+
+def add_quietly(viewer: Any, layer: Any) -> None:
+    """Add a layer if it is not there, leaving the user's selection and tool as they are."""
+    if layer not in viewer.layers:
+        active = viewer.layers.selection.active
+        viewer.layers.append(layer)
+        viewer.layers.selection.active = active
+
+
+def discard(viewer: Any, *layers: Any) -> None:
+    """Remove those of the layers that the user has not removed already."""
+    for layer in layers:
+        if layer in viewer.layers:
+            viewer.layers.remove(layer)

@@ -1,0 +1,43 @@
+name: napari-jigsaw-mil
+display_name: Jigsaw MIL
+visibility: public
+categories: ["Image Processing", "IO", "Visualization"]
+contributions:
+  commands:
+    - id: napari-jigsaw-mil.read
+      python_name: napari_jigsaw_mil.gui.reader:get_reader
+      title: Open a slide
+    - id: napari-jigsaw-mil.sample
+      python_name: napari_jigsaw_mil.gui.reader:sample
+      title: Open a synthetic slide
+    - id: napari-jigsaw-mil.analyse
+      python_name: napari_jigsaw_mil.gui.analyse:AnalyseDock
+      title: Analyse a slide
+    - id: napari-jigsaw-mil.train
+      python_name: napari_jigsaw_mil.gui.train:TrainDock
+      title: Train a model
+    - id: napari-jigsaw-mil.cohort
+      python_name: napari_jigsaw_mil.gui.cohort:CohortDock
+      title: Predict and review a cohort
+  readers:
+    - command: napari-jigsaw-mil.read
+      accepts_directories: true
+      filename_patterns: ["*.tiff", "*.tif", "*.btf", "*.tf8", "*.qptiff", "*.svs", "*.ndpi", "*.mrxs",
+        "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.png", "*.jpg", "*.jpeg", "*.bmp", "*.zarr",
+        "*.dcm", "*.jp2"]
+  sample_data:
+    - command: napari-jigsaw-mil.sample
+      key: synthetic_slide
+      display_name: Synthetic slide with a lesion
+  widgets:
+    - command: napari-jigsaw-mil.analyse
+      display_name: Analyse
+    - command: napari-jigsaw-mil.train
+      display_name: Train
+    - command: napari-jigsaw-mil.cohort
+      display_name: Cohort
+  menus:
+    napari/layers/classify:
+      - command: napari-jigsaw-mil.analyse
+      - command: napari-jigsaw-mil.train
+      - command: napari-jigsaw-mil.cohort

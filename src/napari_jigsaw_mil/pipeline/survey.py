@@ -1,0 +1,210 @@
+"""Look over a cohort before training: what is there, what is wrong, and how long it will take."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.cohort.feature_file import read_features
+from napari_jigsaw_mil.cohort.matching import listing
+from napari_jigsaw_mil.cohort.tables import read_table
+from napari_jigsaw_mil.encoders.encoder import load_encoder
+from napari_jigsaw_mil.encoders.weights import encoder_entry, is_at_hand, make_recipe
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.pipeline.dataset import Cohort, read_cohort
+from napari_jigsaw_mil.pipeline.encoding import features_key
+from napari_jigsaw_mil.pipeline.scans import Scan
+from napari_jigsaw_mil.pipeline.train import architecture_for
+from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling, Training
+from napari_jigsaw_mil.slides.overview import read_overview
+from napari_jigsaw_mil.slides.tiles import tiles_on
+from napari_jigsaw_mil.threads import map_ahead
+from napari_jigsaw_mil.training.fit import Lesson, fit
+from napari_jigsaw_mil.training.store import BagStore, Summary
+
+_SAMPLED_SLIDES = 3
+_PREVIEW_PX = (300, 190)
+_TIMED_TILES = 3000
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of the label tables."""
+
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Census:
+    """Slides and patients per class, and what matched."""
+
+    counts: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Unscaled:
+    """Slides that need a scale."""
+
+    slide_ids: list[str]
+
+
+@dataclass(frozen=True)
+class TilingPreview:
+    pixels: Pixels
+    caption: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    caption: str
+    caveat: str
+
+
+def survey(
+    folder: Path, models: Sequence[str], options: Mapping[str, Any], progress: Progress
+) -> None:
+    """Report findings through ``progress`` as they come, quickest first. Nothing is downloaded."""
+    labelling, tiling, runtime = (
+        Labelling.pick(options),
+        Tiling.pick(options),
+        Runtime.pick(options),
+    )
+    tables = [read_table(path) for path in (labelling.labels, labelling.slide_table) if path]
+    progress.show(Columns(list(dict.fromkeys(name for table in tables for name in table.columns))))
+    cohort = read_cohort(folder, options)
+    progress.show(Census(cohort.count_lines(), [*cohort.notes, *cohort.cautions()]))
+    sources = _usable([member.source for member in cohort.members], tiling, runtime, progress)
+    if not sources:
+        return
+    sample = sources[:: len(sources) // _SAMPLED_SLIDES + 1]
+    sizes, widths, captions = zip(
+        *(_measure(s, tiling, runtime, progress, show=s is sample[0]) for s in sample), strict=True
+    )
+    tiles = max(1, round(float(np.mean(sizes))))
+    seconds = sum(
+        _training_seconds(
+            cohort, replace(Training.pick(options), model=m), tiles, widths[0], runtime, progress
+        )
+        for m in models
+    )
+    slides, caveat = [source for source in sources if source.slide], ""
+    if slides and is_at_hand(tiling.encoder, runtime):
+        seconds += tiles * _encoding_seconds(slides, tiling, runtime, progress)
+    elif slides:
+        caveat = ", after the encoder has been downloaded and the slides encoded"
+    progress.show(Estimate(seconds, captions[0], caveat))
+
+
+def _usable(
+    sources: Sequence[Source], tiling: Tiling, runtime: Runtime, progress: Progress
+) -> list[Source]:
+    usable, unscaled, unreadable = [], [], []
+    for source in sources:
+        progress.check()
+        try:
+            with Scan.of(source, runtime) if source.slide else nullcontext() as scan:
+                lacks_scale = scan is not None and scan.mpp is None and not tiling.native
+            (unscaled if lacks_scale else usable).append(source)
+        except (JigsawError, OSError) as error:
+            unreadable.append(str(error))
+    if names := [source.slide_id for source in unscaled]:
+        progress.note(
+            f"{len(names)} slides have no scale ({listing(names, 2)}). Give their µm/px, or use native pixels."
+        )
+        progress.show(Unscaled(names))
+    if unreadable:
+        progress.note(f"{len(unreadable)} slides cannot be read. {unreadable[0]}")
+    return usable
+
+
+def _measure(
+    source: Source, tiling: Tiling, runtime: Runtime, progress: Progress, *, show: bool
+) -> tuple[int, int, str]:
+    """Return a slide's number of tiles, their features' width, and both in words."""
+    if not source.slide:
+        tiles, width = read_features(source.path).features.shape
+        return tiles, width, f"{source.slide_id} has {tiles:,} tiles."
+    with Scan.of(source, runtime) as scan:
+        lattice, tissue = scan.tissue(tiling, progress)
+        coords = tiles_on(scan.slide, lattice, tissue.mask, tissue.downsample)
+        caption = f"{source.slide_id} gives {len(coords):,} tiles."
+        if show:
+            overview = read_overview(
+                scan.slide, max(np.divide(scan.slide.size, _PREVIEW_PX)), progress
+            )
+            progress.show(
+                TilingPreview(
+                    _outlined(
+                        overview.pixels,
+                        coords / overview.downsample,
+                        lattice.size / overview.downsample,
+                    ),
+                    caption,
+                )
+            )
+    return len(coords), encoder_entry(tiling.encoder).width or 1024, caption
+
+
+def _outlined(pixels: Pixels, corners: np.ndarray, size: float) -> Pixels:
+    marked = np.zeros(np.add(pixels.shape[:2], int(size) + 2), bool)
+    for left, top, right, bottom in (
+        np.round(np.hstack([corners, corners + size])).astype(int).tolist()
+    ):
+        marked[top : bottom + 1, [left, right]] = marked[[top, bottom], left : right + 1] = True
+    green = pixels // 2 + np.array((0, 90, 50), np.uint8)
+    return np.where(marked[: len(pixels), : pixels.shape[1], None], green, pixels)
+
+
+def _encoding_seconds(
+    slides: Sequence[Source], tiling: Tiling, runtime: Runtime, progress: Progress
+) -> float:
+    """Return the time to encode one tile of every slide that the cache lacks."""
+    recipe, waiting = make_recipe(tiling, runtime), 0
+    for source in slides:
+        progress.check()
+        with Scan.of(source, runtime) as scan:
+            waiting += not scan.cache.path(features_key(scan, recipe)).exists()
+    if not waiting:
+        return 0.0
+    encoder = load_encoder(recipe, runtime)
+    batch = [np.zeros((tiling.tile_px, tiling.tile_px, 3), np.uint8)] * encoder.engine.batch_size
+    encoder(batch)
+    start, batches = time.perf_counter(), 4 * encoder.engine.threads
+    for _ in map_ahead(encoder, [batch] * batches, encoder.engine.threads):
+        progress.check()
+    return waiting * (time.perf_counter() - start) / (batches * len(batch))
+
+
+def _training_seconds(
+    cohort: Cohort, training: Training, tiles: int, width: int, runtime: Runtime, progress: Progress
+) -> float:
+    """Time one short epoch on noise of the right size, and scale it up."""
+    timed = min(tiles, training.max_tiles, _TIMED_TILES)
+    bag = Bag(np.random.default_rng(0).random((timed, width), np.float32))
+    count = int(np.clip(2 * _TIMED_TILES // timed, 2, len(cohort.bags)))
+    store = BagStore([lambda: bag] * count, [Summary.of(bag)] * count, runtime.device)
+    targets = (
+        np.arange(count) % len(cohort.classes) if cohort.classes else np.arange(count, dtype=float)
+    )
+    lesson = Lesson(store, targets, np.arange(count), np.arange(1), (0, 0), 0)
+    architecture = replace(
+        architecture_for(cohort, training, width), outputs=min(count, len(cohort.classes)) or 1
+    )
+    for _ in range(2):  # The first time includes loading.
+        start = time.perf_counter()
+        fit(architecture, lesson, replace(training, epochs=1), progress.branch(quiet=True))
+    growth = (min(tiles, training.max_tiles) / timed) ** (
+        2 if training.model.startswith("sa-") else 1
+    )
+    bags = sum(len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs)
+    return (time.perf_counter() - start) / count * growth * bags * training.epochs
