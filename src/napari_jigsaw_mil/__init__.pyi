@@ -1,5 +1,6 @@
 from .cohort.bag import Bag as Bag
 from .cohort.feature_file import read_features as read_features
+from .encoders.toolbox import toolbox_model as toolbox_model
 from .errors import Cancelled as Cancelled
 from .errors import JigsawError as JigsawError
 from .pipeline.analysis import Analysis as Analysis

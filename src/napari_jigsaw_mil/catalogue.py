@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.errors import SetupError
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class EncoderEntry:
     """How to build a tile encoder and feed it.
 
     ``input_px`` is None where tiles of any size are taken as they are. ``revision`` and ``sha256``
-    pin the weights; where they are unknown, what was fetched is recorded with the features.
+    pin the weights; where they are unknown, what was fetched is recorded with the features. A
+    ``trained`` encoder learns with the model, so its "features" are the tiles' pixels.
     """
 
     architecture: str
@@ -70,7 +71,8 @@ class EncoderEntry:
     gated: bool = False
     revision: str | None = None
     sha256: str | None = None
-    library: Literal["timm", "tiatoolbox"] = "timm"
+    library: Literal["timm", "tiatoolbox", "torchvision", "scratch"] = "timm"
+    trained: bool = False
     files: tuple[str, ...] = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -123,6 +125,7 @@ def _patch_cnn(name: str, width: int | None = None) -> EncoderEntry:
 
 
 _SWIGLU = {"mlp_layer": "swiglu", "act_layer": "silu"}
+_FROM_SCRATCH = EncoderEntry("", "", None, "no weights", None, library="scratch", trained=True)
 _NO_DERIVATIVES = "CC BY-NC-ND 4.0"
 
 ENCODERS = {
@@ -194,14 +197,18 @@ ENCODERS = {
     "prov-gigapath": _gated(
         "vit_giant_patch14_dinov2", "prov-gigapath/prov-gigapath", 1536, "Apache-2.0", patch_size=16
     ),
+    "alexnet": EncoderEntry("alexnet", "", 256, "BSD-3-Clause", library="torchvision"),
+    "lenet5": _FROM_SCRATCH,
+    "sc-cnn": _FROM_SCRATCH,
 }
+ENCODERS["resnet18-finetune"] = replace(ENCODERS["resnet18"], trained=True)
 
 
 def find_encoder(name: str) -> EncoderEntry | None:
     """Look up a catalogue name or a patch CNN of TIAToolbox. None leaves the name to timm."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         # timm reads prefixes such as "local-dir:", which a shared model must not be able to name.
-        raise JigsawError(f"{name!r} is not an encoder's name. See `jigsaw-mil encoders`.")
+        raise SetupError(f"{name!r} is not an encoder's name. See `jigsaw-mil encoders`.")
     if name not in ENCODERS and name.endswith(("-kather100k", "-pcam")):
         return _patch_cnn(name)
     return ENCODERS.get(name)

@@ -18,6 +18,7 @@ from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.errors import JigsawError
 
 PLAUSIBLE_MPP = (0.05, 10.0)
+AUGMENTATIONS = ("rotate", "flip", "stain", "noise", "subset")
 
 
 def option(
@@ -96,8 +97,8 @@ class Tiling(Options):
     )
     tissue: str = option(
         "auto",
-        "Which tiles to keep: tissue, tissue with what looks like marker ink, those under 75% white, or all.",
-        choices=("auto", "with-ink", "not-white", "all"),
+        "Which tiles to keep: tissue, tissue with what looks like marker ink, those under 75% white, all, or those at --points.",
+        choices=("auto", "with-ink", "not-white", "all", "points"),
     )
     stain: str = option(
         "none",
@@ -107,6 +108,10 @@ class Tiling(Options):
     flips: bool = option(
         False, "Average each tile's features over its four mirror images: four times slower."
     )
+
+    @classmethod
+    def pick(cls, options: Mapping[str, Any]) -> Self:
+        return super().pick({**options, "tissue": "points"} if options.get("points") else options)
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,9 @@ class Labelling(Options):
     )
     slide_table: Path | None = option(
         None, "Second table that gives each slide's patient, or its scale in an mpp column."
+    )
+    points: Path | None = option(
+        None, "Table of slide, x and y in level-0 pixels: a tile is centred on each point."
     )
     target: str | None = option(None, "Column to predict.")
     id_column: str | None = option(None, "Column of slide names.")
@@ -196,6 +204,11 @@ class Training(Options):
     jigsaw_lambda: float = option(
         0.01, "Weight λ of the jigsaw shuffling loss; 0 turns it off.", within=(0, 100)
     )
+    tile_loss: float = option(
+        1.0,
+        "Weight of a loss on every tile's score against its slide's label; 0 is the papers' objective.",
+        within=(0, 100),
+    )
     layout: str = option(
         "neighbours",
         "Jigsaw models: tiles keep their true neighbours, or are folded into a square.",
@@ -206,6 +219,31 @@ class Training(Options):
         "Jigsaw models: how tiles are pooled. The mean misses small lesions.",
         choices=("attention", "mean"),
     )
+    bags_per_step: int | None = option(
+        None, "Bags in a training step. Default: 1 to 16, more for more slides.", within=(1, 256)
+    )
+    patience: int | None = option(
+        None,
+        "Stop after this many epochs with no gain on a ninth of the training patients, at a constant learning rate.",
+        within=(1, 1000),
+    )
+    augment: str = option(
+        ",".join(AUGMENTATIONS), "Trained encoders: the augmentations to use, or none."
+    )
+    instance_norm: bool = option(
+        False, "Trained encoders: standardise each tile's pixels by themselves."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if unknown := set(self.augmentations) - set(AUGMENTATIONS):
+            raise JigsawError(
+                f"--augment takes {', '.join(AUGMENTATIONS)} or none, not {min(unknown)!r}."
+            )
+
+    @property
+    def augmentations(self) -> tuple[str, ...]:
+        return tuple(set(self.augment.replace(",", " ").split()) - {"none"})
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ class Provenance:
         values: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
         }
-        return cls(**values | {"recipe": stored["recipe"] and Recipe.from_dict(stored["recipe"])})
+        values["recipe"] = stored["recipe"] and Recipe.from_dict(stored["recipe"])
+        return cls(**values)
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,14 @@ class Bag:
         grid = np.floor((self.coords - self.coords.min(0)) / step + 0.5).astype(np.int64)
         slide = np.zeros(len(grid), np.int64) if self.slide_index is None else self.slide_index
         return np.column_stack([slide, grid[:, ::-1]])
+
+    def descriptors(self) -> np.ndarray:
+        """Return the features; or for a bag of pixels, each tile's mean and spread of R, G and B."""
+        if self.features.dtype != np.uint8:
+            return self.features
+        pixels = self.features.reshape(len(self), -1, 3)
+        sample = pixels[:, :: pixels.shape[1] // 256 | 1].astype(np.float32)
+        return np.hstack([sample.mean(1), sample.std(1)])
 
     def subset(self, keep: np.ndarray) -> "Bag":
         """Return the tiles that a mask or an index picks."""

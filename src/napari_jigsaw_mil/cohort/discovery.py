@@ -24,6 +24,8 @@ class Source:
         The sub-folders between the input folder and the file.
     mpp
         The slide's scale according to a table, which overrides the file's.
+    points
+        Level-0 (x, y) to centre tiles on, according to a table.
     """
 
     slide_id: str
@@ -31,6 +33,7 @@ class Source:
     features: Path | None = None
     folders: tuple[str, ...] = ()
     mpp: float | None = None
+    points: tuple[tuple[float, float], ...] | None = None
 
     @property
     def path(self) -> Path:
@@ -55,8 +58,8 @@ def discover(inputs: StrPath | Iterable[StrPath]) -> list[Source]:
             raise JigsawError(f"{root} does not exist.")
         for path in _walk(root, ()):
             folders = path.relative_to(root).parts[:-1]
-            kind = (None, path) if formats.is_feature_file(path) else (path, None)
-            found.setdefault(path, Source("", *kind, folders))
+            slide, features = (None, path) if formats.is_feature_file(path) else (path, None)
+            found.setdefault(path, Source("", slide, features, folders))
     if not found:
         raise JigsawError(
             f"Found no slides, images or feature files in {', '.join(map(str, roots))}."

@@ -82,6 +82,18 @@ def make_folds(
     return folds
 
 
+def inner_split(
+    bags: Numbers, targets: np.ndarray, groups: Numbers, seed: tuple[int, int]
+) -> tuple[Numbers, Numbers]:
+    """Set about a ninth of a fold's training groups aside, to stop early on."""
+    is_classes = targets.dtype.kind == "i"
+    count = int(np.clip(len(set(groups[bags])) // 2, 2, 9))
+    aside = _stratified(targets[bags], is_classes, groups[bags], count, seed) == 0
+    if aside.all() or (is_classes and set(targets[bags[~aside]]) != set(targets[bags])):
+        raise JigsawError("There are too few patients to set some aside. Leave out --patience.")
+    return bags[~aside], bags[aside]
+
+
 def _fold_count(
     targets: np.ndarray, classes: Sequence[str], groups: Numbers, evaluation: Evaluation
 ) -> tuple[int, tuple[str, ...]]:

@@ -108,6 +108,8 @@ def label_slides(
             raise JigsawError(f"{flag(name)} names a column, so it needs a table: give --labels.")
     if labelling.patient_column:
         _holder(matches, labelling.patient_column)
+    if labelling.points:
+        result.members = _with_points(result.members, labelling.points, index)
     if evaluation is None:
         return result
     used = {labelling.patient_column, evaluation.group_column, evaluation.split_column}
@@ -171,6 +173,22 @@ def _join(
         result.notes.append(f"Slide scales come from the column {column!r}.")
         result.read(match, column, "mpp")
     return match
+
+
+def _with_points(members: Sequence[Member], path: Path, index: SlideIndex) -> list[Member]:
+    table = read_table(path, lambda cell: bool(index.find(cell)[1]))
+    rows, x, y = (
+        match_table(table, index, {}, None, None).rows,
+        table.column("x"),
+        table.column("y"),
+    )
+    points = [
+        tuple((table.number(x, row), table.number(y, row)) for row in rows.get(n, []))
+        for n in range(len(members))
+    ]
+    return [
+        replace(m, source=replace(m.source, points=p)) for m, p in zip(members, points, strict=True)
+    ]
 
 
 def _has(table: Table, wanted: str | None) -> bool:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.encoders.networks import load_network
-from napari_jigsaw_mil.encoders.runtimes import Engine, Features, choose_engine
-from napari_jigsaw_mil.encoders.weights import encoder_entry, weights_file
+from napari_jigsaw_mil.encoders.runtimes import Engine, Features, PixelEngine, choose_engine
+from napari_jigsaw_mil.encoders.weights import encoder_entry, starting_weights, weights_file
 from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.settings import Recipe, Runtime
 
@@ -37,6 +38,8 @@ class Encoder:
 def load_encoder(recipe: Recipe, runtime: Runtime) -> Encoder:
     """Load the encoder of a recipe, or return the one already loaded."""
     tiling = recipe.tiling
+    if encoder_entry(tiling.encoder).trained:
+        return Encoder(PixelEngine(), tiling.tile_px, flips=False)
     precision = "int8" if recipe.int8 else runtime.precision.replace("int8", "auto")
     input_px = encoder_entry(tiling.encoder).input_px or tiling.tile_px
     with _LOADING:
@@ -45,6 +48,14 @@ def load_encoder(recipe: Recipe, runtime: Runtime) -> Encoder:
             tiling.encoder, weights, recipe.weights_sha256, input_px, runtime.device, precision
         )
     return Encoder(engine, input_px, tiling.flips)
+
+
+def starting_state(name: str, local: Path | None) -> dict[str, Any] | None:
+    """Return the tensors that an encoder is fine-tuned from, or None if it starts from nothing."""
+    weights = starting_weights(name, local)
+    return (
+        load_network(name, encoder_entry(name), weights).backbone.state_dict() if weights else None
+    )
 
 
 @lru_cache(2)

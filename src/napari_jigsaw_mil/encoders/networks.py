@@ -37,9 +37,9 @@ class TileNetwork(nn.Module):
 class ConvStem(nn.Module):
     """CTransPath's patch embedding: two strided convolutions and a projection."""
 
-    def __init__(self, img_size: int = 224, embed_dim: int = 96, **_: Any) -> None:
+    def __init__(self, embed_dim: int = 96, **_: Any) -> None:
         super().__init__()
-        self.grid_size = (img_size // 4, img_size // 4)
+        self.grid_size = (224 // 4, 224 // 4)
         self.proj = nn.Sequential()
         for before, after in ((3, embed_dim // 8), (embed_dim // 8, embed_dim // 4)):
             self.proj.extend(
@@ -62,7 +62,9 @@ def build_backbone(entry: EncoderEntry) -> nn.Module:
 
 def load_network(name: str, entry: EncoderEntry, weights: Path) -> TileNetwork:
     """Build an encoder and load its weights, as tensors only: no code in the file is run."""
-    load = _load_timm if entry.library == "timm" else _load_toolbox
+    load = {"timm": _load_timm, "tiatoolbox": _load_toolbox, "torchvision": _load_torchvision}[
+        entry.library
+    ]
     try:
         return TileNetwork(load(entry, weights), entry).eval().requires_grad_(False)
     except (SetupError, MemoryError, ImportError):
@@ -87,6 +89,12 @@ def _load_timm(entry: EncoderEntry, weights: Path) -> nn.Module:
     if wrong := missing + [key for key in surplus if not key.startswith(classifier)]:
         raise ValueError(f"{len(wrong)} tensors differ, such as {wrong[0]}")
     return backbone
+
+
+def _load_torchvision(entry: EncoderEntry, weights: Path) -> nn.Module:
+    model = import_cleanly("torchvision.models").get_model(entry.architecture)
+    model.load_state_dict(torch.load(weights, map_location="cpu", weights_only=True))
+    return nn.Sequential(model.features, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
 def _load_toolbox(entry: EncoderEntry, weights: Path) -> nn.Module:

@@ -36,6 +36,15 @@ def cpu_batch_size(tile_px: int) -> int:
     return int(np.clip(2 * _REFERENCE_AREA // tile_px**2, 1, 16))
 
 
+class PixelEngine:
+    """For an encoder that is part of the model: each tile's pixels, as a row."""
+
+    batch_size, threads, description = 64, 1, "pixels"
+
+    def __call__(self, tiles: Pixels) -> np.ndarray:
+        return tiles.reshape(len(tiles), -1)
+
+
 class TorchEngine:
     """Uploads 8-bit pixels, and normalises them on the device. On CUDA, in mixed precision."""
 

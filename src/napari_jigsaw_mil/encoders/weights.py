@@ -34,6 +34,12 @@ def encoder_entry(name: str) -> EncoderEntry:
 def make_recipe(tiling: Tiling, runtime: Runtime) -> Recipe:
     """Pin down the weights that settings refer to."""
     entry, int8 = encoder_entry(tiling.encoder), runtime.precision == "int8"
+    if entry.trained:
+        if tiling.flips or int8:
+            raise SetupError(
+                f"--flips and int8 are for frozen encoders, and {tiling.encoder} is trained."
+            )
+        return Recipe(tiling, None, "pixels")
     if runtime.weights is not None:
         sha256 = _sha256(runtime.weights)
         return Recipe(tiling, entry.revision if sha256 == entry.sha256 else None, sha256, int8)
@@ -41,6 +47,14 @@ def make_recipe(tiling: Tiling, runtime: Runtime) -> Recipe:
         return Recipe(tiling, entry.revision, entry.sha256, int8)
     path = _fetch(tiling.encoder, entry, "main")
     return Recipe(tiling, path.parent.name, _sha256(path), int8)
+
+
+def starting_weights(name: str, local: Path | None) -> Path | None:
+    """Return the weights that an encoder is fine-tuned from, if it is."""
+    entry = encoder_entry(name)
+    if not entry.trained or entry.library == "scratch":
+        return None
+    return local or _fetch(name, entry, str(entry.revision))
 
 
 def weights_file(recipe: Recipe, local: Path | None) -> Path:
@@ -61,12 +75,14 @@ def weights_file(recipe: Recipe, local: Path | None) -> Path:
 def is_at_hand(name: str, runtime: Runtime) -> bool:
     """Tell whether an encoder can be loaded without a download."""
     entry = encoder_entry(name)
-    return bool(runtime.weights or _cached(entry, entry.revision or "main"))
+    return bool(entry.trained or runtime.weights or _cached(entry, entry.revision or "main"))
 
 
 def _cached(entry: EncoderEntry, revision: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
+    if not entry.repository:
+        return None
     found = (
         try_to_load_from_cache(entry.repository, file, revision=revision) for file in entry.files
     )
@@ -76,6 +92,8 @@ def _cached(entry: EncoderEntry, revision: str) -> Path | None:
 def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
     import huggingface_hub as hub
 
+    if entry.library == "torchvision":
+        return _fetch_from_torchvision(name, entry)
     if not entry.repository or not revision.isalnum():
         raise SetupError(f"{name} has no weights on the model hub. Give a file with --weights.")
     if cached := _cached(entry, revision):  # Asking the cache first keeps runs off the network.
@@ -90,7 +108,7 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
             )
         except hub.errors.RemoteEntryNotFoundError:
             continue
-        except (OSError, hub.errors.HfHubHTTPError, hub.errors.httpx.HTTPError):
+        except Exception:  # noqa: BLE001  Network, proxy and access errors have no common base.
             break
     remedy = (
         f"Request access at {page} and run `hf auth login`"
@@ -101,6 +119,22 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
         f"The weights of {name} could not be downloaded. {remedy}, or fetch them from {page} on "
         "another computer and give the file with --weights."
     )
+
+
+def _fetch_from_torchvision(name: str, entry: EncoderEntry) -> Path:
+    """torchvision's own address ends in the start of the file's hash, which torch checks."""
+    import torch
+
+    url = import_cleanly("torchvision.models").get_model_weights(entry.architecture).DEFAULT.url
+    path = Path(torch.hub.get_dir()) / "checkpoints" / url.rpartition("/")[2]
+    try:
+        if not path.exists():
+            torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True)
+    except OSError as error:
+        raise SetupError(
+            f"The weights of {name} could not be downloaded. Check the connection, or fetch {url} on another computer and give the file with --weights."
+        ) from error
+    return path
 
 
 def _sha256(path: Path) -> str:

@@ -59,7 +59,7 @@ def comparison_table(
 
 
 def _with_bounds(metrics: Mapping[str, Any], names: Sequence[str]) -> dict[str, float | None]:
-    values = {}
+    values: dict[str, float | None] = {}
     for name in names:
         low, high = metrics["intervals"][name] or (None, None)
         values |= {name: metrics[name], f"{name}_low": low, f"{name}_high": high}

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,7 +30,7 @@ def png(figure: Figure, dpi: int = 110) -> bytes:
 
 def _one_against_rest(
     scored: Scored, classes: Sequence[str]
-) -> list[tuple[dict[str, str], np.ndarray, np.ndarray]]:
+) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
     """Return a line style, truths and probabilities for each class shown, repeats pooled."""
     truths = np.tile(scored.targets, len(scored.outputs))
     return [
@@ -55,7 +56,7 @@ def roc(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
     from sklearn.metrics import roc_curve
 
     for style, truths, values in _one_against_rest(scored, classes):
-        axes.plot(*roc_curve(truths, values)[:2], **style)  # type: ignore[arg-type]
+        axes.plot(*roc_curve(truths, values)[:2], **style)
     _unit_square(axes, "ROC", "1 − specificity", "Sensitivity")
 
 
@@ -63,7 +64,7 @@ def precision_recall(axes: Axes, scored: Scored, classes: Sequence[str]) -> None
     from sklearn.metrics import precision_recall_curve
 
     for style, truths, values in _one_against_rest(scored, classes):
-        axes.step(*precision_recall_curve(truths, values)[1::-1], where="post", **style)  # type: ignore[arg-type]
+        axes.step(*precision_recall_curve(truths, values)[1::-1], where="post", **style)
     _unit_square(axes, "Precision and recall", "Recall", "Precision", diagonal=False)
 
 
@@ -76,7 +77,7 @@ def calibration(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
             *calibration_curve(truths, values, n_bins=bins, strategy="quantile")[::-1],
             "o-",
             **style,
-        )  # type: ignore[arg-type]
+        )
     _unit_square(axes, "Calibration", "Predicted probability", "Observed share")
 
 

@@ -339,7 +339,10 @@ class AnalyseDock(Dock):
         }
         slide, edge = LayerSlide.of(overlay.slide), 2 * THUMBNAIL_PX
         self.gallery.fill(
-            rows, lambda tile: slide.open().read(*coords[tile], edge, edge, size / edge)
+            rows,
+            lambda tile: slide.open().read(
+                coords[tile, 0], coords[tile, 1], edge, edge, size / edge
+            ),
         )
 
     def _finished(self) -> Overlay:

@@ -193,7 +193,7 @@ class Gallery(QWidget):
                 tile.clicked.connect(self._on_click)
                 grid.addWidget(tile, number, position)
 
-    def fill(self, rows: Mapping[str, Sequence[int]], read: Callable[[int], np.ndarray]) -> None:
+    def fill(self, rows: Mapping[str, np.ndarray], read: Callable[[int], np.ndarray]) -> None:
         self._tiles = {
             button: int(tile)
             for name, tiles in rows.items()

@@ -317,9 +317,9 @@ class TrainDock(Dock):
         self.status.message.say(f"Saved in {run.folder}")
         for widget in (self.use_button, self.review_button):
             widget.setEnabled(run.model_path.exists())
-        self.chart.plot(
-            partial(plots.roc if classes else plots.scatter, scored=run.scored, classes=classes)
-        )
+        if run.scored:
+            draw = plots.roc if classes else plots.scatter
+            self.chart.plot(partial(draw, scored=run.scored, classes=classes))
 
     def _run(self) -> "Run":
         return self.runs[self.trained.currentIndex()]

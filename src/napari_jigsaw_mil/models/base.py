@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.settings import Training
 
 Cells = NDArray[np.int64]
 
@@ -24,7 +25,10 @@ _SEEDING = threading.Lock()
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to build a network. One output means regression."""
+    """All that is needed to build a network. One output means regression.
+
+    With an ``encoder``, which is then trained too, the ``features`` of a tile are its pixels.
+    """
 
     name: str
     features: int
@@ -32,6 +36,8 @@ class Architecture:
     width: int = 128
     layout: str = "neighbours"
     pooling: str = "attention"
+    encoder: str | None = None
+    instance_norm: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,7 @@ class Batch:
     cells: list[Cells | None]
     random: np.random.Generator | None = None
     dropout: float = 0.0
+    augment: tuple[str, ...] = ()
     check: Callable[[], None] = lambda: None
 
     @cached_property
@@ -128,7 +135,7 @@ class Embedding(nn.Module):
         """Return the standardised features, with dropout in training."""
         x = self.standardise(batch.features)
         if batch.random is not None and batch.dropout:
-            x *= _dropout_mask(x, batch.dropout, batch.random)
+            x *= dropout_mask(x, batch.dropout, batch.random)
         return x
 
     def forward(self, batch: Batch) -> Tensor:
@@ -138,7 +145,7 @@ class Embedding(nn.Module):
         return torch.cat([self.project(self.standardise(part)).relu() for part in parts])
 
 
-def _dropout_mask(x: Tensor, share: float, random: np.random.Generator) -> Tensor:
+def dropout_mask(x: Tensor, share: float, random: np.random.Generator) -> Tensor:
     """Tiles draw their masks from a small pool, which costs far less than a draw per value."""
     pool = (random.random((64, x.shape[1]), np.float32) >= share) / np.float32(1 - share)
     rows = torch.from_numpy(random.integers(len(pool), size=len(x))).to(x.device)
@@ -169,7 +176,7 @@ class Network(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        self.embed = Embedding(architecture.features, architecture.width)
+        self.embed = _embedding(architecture)
         self.classifier = nn.Linear(architecture.width, architecture.outputs)
 
     def forward(self, batch: Batch) -> Output:
@@ -179,9 +186,13 @@ class Network(nn.Module):
         """Prepare the dependency maps of one bag, each of which then costs O(N)."""
         return None
 
-    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, jigsaw_lambda: float) -> Tensor:
+    def pace(self, parameter: str) -> float:
+        """Return the share of the learning rate at which a named parameter learns."""
+        return 1.0
+
+    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
         """Return the training loss, for (B,) targets and weights."""
-        return (task_loss(self(batch).logits, targets) * weights).mean()
+        return supervision(self(batch), batch, targets, weights, training.tile_loss)
 
     def evidence(self, z: Tensor) -> Tensor:
         """Return ``U z``: (N, C)."""
@@ -200,6 +211,14 @@ class Network(nn.Module):
         return Output(logits, attention, centred(evidence) + base, contributions, base)
 
 
+def _embedding(architecture: Architecture) -> Embedding:
+    if architecture.encoder is None:
+        return Embedding(architecture.features, architecture.width)
+    from napari_jigsaw_mil.models.pixels import PixelEmbedding
+
+    return PixelEmbedding(architecture)
+
+
 def centred(values: Tensor) -> Tensor:
     """Remove what all classes share, which softmax ignores."""
     return values - values.mean(-1, keepdim=True) if values.shape[-1] > 1 else values
@@ -210,6 +229,22 @@ def task_loss(logits: Tensor, targets: Tensor) -> Tensor:
     if logits.shape[1] == 1:
         return nn.functional.huber_loss(logits[:, 0], targets.to(logits.dtype), reduction="none")
     return nn.functional.cross_entropy(logits, targets, reduction="none")
+
+
+def supervision(
+    output: Output, batch: Batch, targets: Tensor, weights: Tensor, tile_loss: float
+) -> Tensor:
+    """The bags' loss, plus the mean loss of their tiles' scores against the bag's label.
+
+    The second term trains the scores of tiles that get no attention, which would otherwise be
+    arbitrary. Attention, not the scores, still decides which tiles count.
+    """
+    losses = task_loss(output.logits, targets)
+    if tile_loss:
+        labels = targets[batch.members.max(0).indices]
+        tiles = task_loss(output.scores, labels) * batch.uniform(output.scores)
+        losses = losses + tile_loss * batch.total(tiles[:, None])[:, 0]
+    return (losses * weights).mean()
 
 
 def build_network(architecture: Architecture, seed: int = 0) -> Network:

@@ -20,9 +20,10 @@ from napari_jigsaw_mil.models.base import (
     Network,
     Output,
     centred,
-    task_loss,
+    supervision,
 )
 from napari_jigsaw_mil.models.neighbours import convolve, lay_out, neighbour_table
+from napari_jigsaw_mil.settings import Training
 
 
 def normalised(h: Tensor) -> Tensor:
@@ -55,9 +56,9 @@ class Jigsaw(Network):
         disorder = gaps.square().sum(1) @ batch.uniform(z) / (2 * len(batch.sizes))
         return replace(output, disorder=disorder)
 
-    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, jigsaw_lambda: float) -> Tensor:
-        if not jigsaw_lambda or batch.random is None:
-            return super().loss(batch, targets, weights, 0)
+    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
+        if not training.jigsaw_lambda or batch.random is None:
+            return super().loss(batch, targets, weights, training)
         starts = np.cumsum([0, *batch.sizes[:-1]])
         shuffle = np.concatenate(
             [
@@ -66,9 +67,8 @@ class Jigsaw(Network):
             ]
         )
         output = self(batch, torch.from_numpy(shuffle).to(batch.features.device))
-        return (
-            task_loss(output.logits, targets) * weights
-        ).mean() + jigsaw_lambda * output.disorder
+        task = supervision(output, batch, targets, weights, training.tile_loss)
+        return task + training.jigsaw_lambda * output.disorder
 
     def table(self, batch: Batch) -> Tensor:
         """Return each tile's neighbours under the layout."""

@@ -28,11 +28,8 @@ class Kernel(nn.Module):
         if self.name in {"dot", "laplace"}:
             return q, k
         alpha = self.log_alpha.exp()
-        scale, offset = {
-            "rbf": (-alpha, 0.0),
-            "inverse-quadratic": (alpha, 1.0),
-            "module": (1.0, EPSILON),
-        }[self.name]
+        scale = {"rbf": -alpha, "inverse-quadratic": alpha}.get(self.name, torch.ones_like(alpha))
+        offset = {"inverse-quadratic": 1.0, "module": EPSILON}.get(self.name, 0.0)
         # ‖q−k‖² = −2⟨q,k⟩ + ‖q‖² + ‖k‖²
         q_squared, k_squared = q.square().sum(1, True), k.square().sum(1, True)
         queries = [-2 * scale * q, scale * q_squared + offset, scale * torch.ones_like(q_squared)]
@@ -87,6 +84,8 @@ class Kernel(nn.Module):
 
 def _fused(q: Tensor, k: Tensor, values: Tensor) -> Tensor:
     """Torch's fused attention, whose memory-efficient form wants widths in multiples of 8."""
-    padded = (nn.functional.pad(x, (0, -x.shape[1] % 8))[None, None] for x in (q, k, values))
-    attended = nn.functional.scaled_dot_product_attention(*padded, scale=1.0)
+    query, key, value = (
+        nn.functional.pad(x, (0, -x.shape[1] % 8))[None, None] for x in (q, k, values)
+    )
+    attended = nn.functional.scaled_dot_product_attention(query, key, value, scale=1.0)
     return attended[0, 0, :, : values.shape[1]]

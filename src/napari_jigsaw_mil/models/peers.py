@@ -9,6 +9,7 @@ from torch import Tensor
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.models.base import Architecture, Batch, Network, Output
+from napari_jigsaw_mil.settings import Training
 
 
 class Torchmil(Network):
@@ -19,8 +20,8 @@ class Torchmil(Network):
 
     def __init__(self, architecture: Architecture, name: str) -> None:
         super().__init__(architecture)
-        if architecture.outputs != 2:
-            raise JigsawError(f"{architecture.name} handles two classes only.")
+        if architecture.outputs != 2 or architecture.encoder:
+            raise JigsawError(f"{architecture.name} handles two classes and frozen encoders only.")
         try:
             peers = import_cleanly("torchmil.models")
         except ImportError as error:
@@ -38,8 +39,8 @@ class Torchmil(Network):
         logits = torch.stack([-margins, margins], 1) / 2
         return Output(logits, batch.uniform(margins), nothing, nothing, nothing[0])
 
-    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, jigsaw_lambda: float) -> Tensor:
-        losses = [
+    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
+        losses: list[Any] = [
             sum(self._call(self.peer.compute_loss, x, Y=target[None])[1].values())
             for x, target in zip(self._bags(batch), targets, strict=True)
         ]

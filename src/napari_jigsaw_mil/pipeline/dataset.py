@@ -59,7 +59,7 @@ class Cohort:
     @cached_property
     def patients(self) -> np.ndarray:
         """Each slide's patient as a number. Copies of one slide count as one patient."""
-        copies = [stored.content for stored in self.stored] or [None] * len(self.members)
+        copies = [stored.content for stored in self.stored] or range(len(self.members))
         return linked_groups(
             [m.patient_id.casefold() if m.patient else m.patient_id for m in self.members], copies
         )
@@ -93,14 +93,18 @@ class Cohort:
         return [bag[0] for bag in self.bags]
 
     @cached_property
+    def groups(self) -> np.ndarray:
+        """For each bag, a number that it shares with all the bags that must stay in its fold."""
+        return linked_groups(list(self.patients), [m.group for m in self.members])[self.firsts]
+
+    @cached_property
     def folds(self) -> Folds:
-        groups = linked_groups(list(self.patients), [member.group for member in self.members])
         members = [self.members[number] for number in self.firsts]
         splits, names = [m.split for m in members], [m.source.slide_id for m in members]
         return make_folds(
             self.slide_targets[self.firsts],
             self.classes,
-            groups[self.firsts],
+            self.groups,
             splits,
             names,
             self.evaluation,

@@ -14,7 +14,7 @@ from napari_jigsaw_mil.pipeline.cache import cache_key
 from napari_jigsaw_mil.pipeline.scans import Scan
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.settings import Recipe
+from napari_jigsaw_mil.settings import Recipe, digest
 from napari_jigsaw_mil.slides.stain import fit_normaliser
 from napari_jigsaw_mil.slides.tiles import (
     Coords,
@@ -74,7 +74,10 @@ class _Tiles:
 
 def features_key(scan: Scan, recipe: Recipe) -> str:
     """Return the name of a slide's features in the cache."""
-    return cache_key(scan.content, scan.mpp, recipe, scan.runtime)
+    content = (
+        digest(scan.content, scan.points) if recipe.tiling.tissue == "points" else scan.content
+    )
+    return cache_key(content, scan.mpp, recipe, scan.runtime)
 
 
 def encode_slide(
@@ -94,8 +97,11 @@ def encode_slide(
         return finished
     lattice, tissue = scan.tissue(recipe.tiling, progress)
     slide = scan.slide
-    detected = tiles_on(slide, lattice, tissue.mask, tissue.downsample)
-    coords = tiles_on(slide, lattice, edit(tissue), tissue.downsample) if edit else detected
+    coords = detected = scan.tiles(recipe.tiling, progress)
+    if edit and recipe.tiling.tissue == "points":
+        coords = coords[replace(tissue, mask=edit(tissue)).covers(coords + lattice.size / 2)]
+    elif edit:
+        coords = tiles_on(slide, lattice, edit(tissue), tissue.downsample)
     if not len(coords):
         raise NoTissueError(
             f"No tissue was found in {'the chosen area of ' if edit else ''}{slide.name}."

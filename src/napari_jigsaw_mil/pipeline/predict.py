@@ -217,6 +217,10 @@ def _predict_one(
         needs_places=bool(options.maps),
     )
     if options.maps:
+        if (picture := options.maps / f"{source.slide_id}.png").resolve() == source.path.resolve():
+            raise JigsawError(
+                f"The heatmap would replace the slide {picture}. Choose another folder for --maps."
+            )
         analysis.save_maps(
             options.maps, annotation_store=options.annotation_store, overwrite=runtime.overwrite
         )

@@ -5,14 +5,23 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
+import numpy as np
+
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.errors import TrainingScaleError
+from napari_jigsaw_mil.errors import JigsawError, TrainingScaleError
 from napari_jigsaw_mil.pipeline.cache import FeatureCache, fingerprint
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Predicting, Recipe, Runtime, Tiling
 from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.slide import Slide
-from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue, lattice_for
+from napari_jigsaw_mil.slides.tiles import (
+    Coords,
+    Lattice,
+    detect_tissue,
+    lattice_for,
+    tiles_at,
+    tiles_on,
+)
 from napari_jigsaw_mil.slides.tissue import Tissue
 
 
@@ -25,6 +34,7 @@ class Scan:
     opener: Callable[[], Slide]
     runtime: Runtime
     stated_mpp: float | None = None
+    points: tuple[tuple[float, float], ...] | None = None
     _found: dict[Tiling, tuple[Lattice, Tissue]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -35,6 +45,7 @@ class Scan:
             partial(open_slide, source.path),
             runtime,
             source.mpp,
+            source.points,
         )
 
     def __enter__(self) -> Self:
@@ -71,6 +82,15 @@ class Scan:
                 detect_tissue(self.slide, lattice, tiling.tissue, progress),
             )
         return self._found[tiling]
+
+    def tiles(self, tiling: Tiling, progress: Progress) -> Coords:
+        """Return the corners of the slide's tiles."""
+        lattice, tissue = self.tissue(tiling, progress)
+        if tiling.tissue != "points":
+            return tiles_on(self.slide, lattice, tissue.mask, tissue.downsample)
+        if self.points is None:
+            raise JigsawError("Tiles are to be centred on points. Give their table with --points.")
+        return tiles_at(self.slide, lattice, np.reshape(self.points, (-1, 2)))
 
 
 def recipe_for(

@@ -25,14 +25,13 @@ from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling, Training
 from napari_jigsaw_mil.slides.overview import read_overview
-from napari_jigsaw_mil.slides.tiles import tiles_on
 from napari_jigsaw_mil.threads import map_ahead
-from napari_jigsaw_mil.training.fit import Lesson, fit
+from napari_jigsaw_mil.training.fit import MAX_PIXEL_VALUES, Lesson, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 _SAMPLED_SLIDES = 3
 _PREVIEW_PX = (300, 190)
-_TIMED_TILES = 3000
+_TIMED_VALUES = 3000 * 512
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,13 @@ def survey(
     tiles = max(1, round(float(np.mean(sizes))))
     seconds = sum(
         _training_seconds(
-            cohort, replace(Training.pick(options), model=m), tiles, widths[0], runtime, progress
+            cohort,
+            replace(Training.pick(options), model=m),
+            tiling,
+            tiles,
+            widths[0],
+            runtime,
+            progress,
         )
         for m in models
     )
@@ -108,7 +113,9 @@ def survey(
 def _usable(
     sources: Sequence[Source], tiling: Tiling, runtime: Runtime, progress: Progress
 ) -> list[Source]:
-    usable, unscaled, unreadable = [], [], []
+    usable: list[Source] = []
+    unscaled: list[Source] = []
+    unreadable = []
     for source in sources:
         progress.check()
         try:
@@ -135,8 +142,7 @@ def _measure(
         tiles, width = read_features(source.path).features.shape
         return tiles, width, f"{source.slide_id} has {tiles:,} tiles."
     with Scan.of(source, runtime) as scan:
-        lattice, tissue = scan.tissue(tiling, progress)
-        coords = tiles_on(scan.slide, lattice, tissue.mask, tissue.downsample)
+        lattice, coords = scan.tissue(tiling, progress)[0], scan.tiles(tiling, progress)
         caption = f"{source.slide_id} gives {len(coords):,} tiles."
         if show:
             overview = read_overview(
@@ -152,7 +158,8 @@ def _measure(
                     caption,
                 )
             )
-    return len(coords), encoder_entry(tiling.encoder).width or 1024, caption
+    entry = encoder_entry(tiling.encoder)
+    return len(coords), 3 * tiling.tile_px**2 if entry.trained else entry.width or 1024, caption
 
 
 def _outlined(pixels: Pixels, corners: np.ndarray, size: float) -> Pixels:
@@ -186,25 +193,32 @@ def _encoding_seconds(
 
 
 def _training_seconds(
-    cohort: Cohort, training: Training, tiles: int, width: int, runtime: Runtime, progress: Progress
+    cohort: Cohort,
+    training: Training,
+    tiling: Tiling,
+    tiles: int,
+    width: int,
+    runtime: Runtime,
+    progress: Progress,
 ) -> float:
     """Time one short epoch on noise of the right size, and scale it up."""
-    timed = min(tiles, training.max_tiles, _TIMED_TILES)
-    bag = Bag(np.random.default_rng(0).random((timed, width), np.float32))
-    count = int(np.clip(2 * _TIMED_TILES // timed, 2, len(cohort.bags)))
+    architecture = architecture_for(cohort, training, width, tiling)
+    tiles = min(
+        tiles, training.max_tiles, MAX_PIXEL_VALUES // width if architecture.encoder else tiles
+    )
+    timed = max(1, min(tiles, _TIMED_VALUES // width))
+    noise = np.random.default_rng(0).integers(256, size=(timed, width))
+    bag = Bag(noise.astype(np.uint8 if architecture.encoder else np.float32))
+    count = int(np.clip(2 * _TIMED_VALUES // (timed * width), 2, len(cohort.bags)))
     store = BagStore([lambda: bag] * count, [Summary.of(bag)] * count, runtime.device)
     targets = (
         np.arange(count) % len(cohort.classes) if cohort.classes else np.arange(count, dtype=float)
     )
     lesson = Lesson(store, targets, np.arange(count), np.arange(1), (0, 0), 0)
-    architecture = replace(
-        architecture_for(cohort, training, width), outputs=min(count, len(cohort.classes)) or 1
-    )
+    architecture = replace(architecture, outputs=min(count, architecture.outputs))
     for _ in range(2):  # The first time includes loading.
         start = time.perf_counter()
         fit(architecture, lesson, replace(training, epochs=1), progress.branch(quiet=True))
-    growth = (min(tiles, training.max_tiles) / timed) ** (
-        2 if training.model.startswith("sa-") else 1
-    )
+    growth = (tiles / timed) ** (2 if training.model.startswith("sa-") else 1)
     bags = sum(len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs)
     return (time.perf_counter() - start) / count * growth * bags * training.epochs

@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from napari_jigsaw_mil import files
-from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.catalogue import MODELS, find_encoder
 from napari_jigsaw_mil.devices import pick_device
+from napari_jigsaw_mil.encoders.encoder import starting_state
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export.comparison import comparison_table
 from napari_jigsaw_mil.export.tables import write_csv
@@ -181,15 +182,15 @@ def _train_all(
     return runs, workspace
 
 
-def architecture_for(cohort: Cohort, training: Training, features: int) -> Architecture:
+def architecture_for(
+    cohort: Cohort, training: Training, features: int, tiling: Tiling | None
+) -> Architecture:
     """Return the network that settings ask for, sized for a cohort."""
+    entry = tiling and find_encoder(tiling.encoder)
+    encoder = tiling.encoder if tiling and entry and entry.trained else None
+    shape = (features, len(cohort.classes) or 1, training.width)
     return Architecture(
-        training.model,
-        features,
-        len(cohort.classes) or 1,
-        training.width,
-        training.layout,
-        training.pooling,
+        training.model, *shape, training.layout, training.pooling, encoder, training.instance_norm
     )
 
 
@@ -198,7 +199,10 @@ def _check_can_run(cohort: Cohort, trainings: Sequence[Training], runtime: Runti
     if not runtime.scheduler:
         pick_device(runtime.device)
     for training in trainings:
-        if not build_network(architecture_for(cohort, training, 8)).additive and not cohort.classes:
+        if (
+            not build_network(architecture_for(cohort, training, 8, None)).additive
+            and not cohort.classes
+        ):
             raise JigsawError(
                 f"{training.model} counts votes for classes, so it cannot do regression."
             )
@@ -213,13 +217,13 @@ def _cross_validate(
     progress: Progress,
 ) -> Results:
     targets, folds = cohort.slide_targets[cohort.firsts], cohort.folds
+    recipe = cohort.provenance().recipe
+    architecture = architecture_for(
+        cohort, training, cohort.stored[0].width, recipe.tiling if recipe else None
+    )
+    start = starting_state(architecture.encoder, runtime.weights) if architecture.encoder else None
     experiment = Experiment(
-        store,
-        targets,
-        folds,
-        architecture_for(cohort, training, cohort.stored[0].width),
-        training,
-        cohort.evaluation,
+        store, targets, folds, architecture, training, cohort.evaluation, cohort.groups, start
     )
     data = (
         [stored.content for stored in cohort.stored],
@@ -229,7 +233,7 @@ def _cross_validate(
     )
     folder = (
         workspace.folder
-        / f"{training.model}-{digest(data, asdict(training), cohort.evaluation.seed, versions())}"
+        / f"{training.model}-{digest(data, runtime.weights, asdict(architecture), asdict(training), cohort.evaluation.seed, versions())}"
     )
     jobs = [job for job in folds.jobs if not fold_file(folder, job).exists()]
     if finished := len(folds.jobs) - len(jobs):

@@ -94,7 +94,7 @@ def open_picture(path: Path) -> Slide:
         # Image.open would apply Pillow's process-wide size limit, which is below ours.
         opener = _PICTURES.get(file.read(2), Image.open)
         file.seek(0)
-        image = opener(file)
+        image: Image.Image = opener(file)
         check_flat_size(path.name, image.width * image.height)
         dpi = image.info.get("dpi", (0, 0))
         if image.mode not in {"RGB", "L", "I;16"} or image.has_transparency_data:

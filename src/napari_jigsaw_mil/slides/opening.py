@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -97,7 +98,8 @@ def _is_plain_pyramid(series: tifffile.TiffPageSeries) -> bool:
         series.axes == "YXS"
         and (page.samplesperpixel, page.bitspersample) == (3, 8)
         and not page.subifds
-        and page.compression.name in {"NONE", "JPEG", "LZW", "ADOBE_DEFLATE", "DEFLATE"}
+        and tifffile.COMPRESSION(page.compression).name
+        in {"NONE", "JPEG", "LZW", "ADOBE_DEFLATE", "DEFLATE"}
     )
 
 
@@ -106,7 +108,8 @@ def _open_tiff_arrays(path: Path, series: tifffile.TiffPageSeries, stack: ExitSt
     import zarr
 
     page = series.keyframe
-    if page.photometric.name not in _PLAIN_COLOURS:
+    levels: list[Any]
+    if tifffile.PHOTOMETRIC(page.photometric).name not in _PLAIN_COLOURS:
         return arrays.open_picture(path)
     if not page.is_tiled and series.nbytes <= 2**28 and len(series.levels) == 1:
         levels = [series.asarray()]

@@ -76,8 +76,9 @@ def draw_slide(
         )
         nuclei(np.add((x, y), spread), 4.6, (84, 44, 128))
     angles = np.linspace(0, 2 * np.pi, 360)
-    reach = 0.84 + sum(
-        0.12 / wave * np.sin(wave * angles + random.uniform(0, 7)) for wave in (2, 3, 5, 9)
+    reach = 0.84 + np.sum(
+        [0.12 / wave * np.sin(wave * angles + random.uniform(0, 7)) for wave in (2, 3, 5, 9)],
+        axis=0,
     )
     outside = np.ones((height, width), np.uint8)
     cv2.fillPoly(

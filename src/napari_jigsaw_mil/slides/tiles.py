@@ -83,6 +83,15 @@ def tiles_on(slide: Slide, lattice: Lattice, mask: Mask, downsample: float) -> C
     return np.column_stack([xs[columns], ys[rows]])
 
 
+def tiles_at(slide: Slide, lattice: Lattice, points: np.ndarray) -> Coords:
+    """Return the corners of tiles centred on (N, 2) level-0 points, in raster order."""
+    if ((points < -1) | (points > np.add(slide.size, 1))).any():
+        raise JigsawError(f"Some points lie outside {slide.name}. Give them in level-0 pixels.")
+    _check_count(slide, len(points), MAX_TILES)
+    corners = np.floor(points - lattice.size / 2 + 0.5).astype(np.int64)
+    return np.unique(corners[:, ::-1], axis=0)[:, ::-1].copy()
+
+
 def _spans(
     length: int, lattice: Lattice, downsample: float, cells: int
 ) -> tuple[Coords, Coords, Coords]:

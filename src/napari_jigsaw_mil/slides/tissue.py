@@ -40,7 +40,7 @@ def find_tissue(name: str, overview: Overview, tile_cells: float, rule: str = "a
     """Mark tissue in an overview in which a tile's edge spans ``tile_cells`` pixels."""
     pixels = overview.pixels
     nothing = np.zeros(pixels.shape[:2], bool)
-    if rule == "all":
+    if rule in {"all", "points"}:
         return Tissue(~nothing, nothing, overview.downsample)
     red, green, blue = (np.ascontiguousarray(pixels[..., channel]) for channel in range(3))
     lightest, darkest = (

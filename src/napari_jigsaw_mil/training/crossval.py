@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from napari_jigsaw_mil.cohort.folds import TEST, Folds
+from napari_jigsaw_mil.cohort.folds import TEST, Folds, inner_split
 from napari_jigsaw_mil.models.base import Architecture, Network
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Evaluation, Training
@@ -35,6 +35,8 @@ class Experiment:
     architecture: Architecture
     training: Training
     evaluation: Evaluation
+    groups: np.ndarray
+    starting_encoder: dict[str, torch.Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,18 @@ def train_fold(
 ) -> tuple[int, int]:
     """Train one (repeat, fold) and store it. Its seed is its own, so order does not matter."""
     train, test = experiment.folds.split(*job)
+    seed, stopping = experiment.evaluation.seed, None
+    if experiment.training.patience:
+        train, stopping = inner_split(train, experiment.targets, experiment.groups, (seed, job[1]))
     lesson = Lesson(
-        experiment.store, experiment.targets, train, test, job, experiment.evaluation.seed
+        experiment.store,
+        experiment.targets,
+        train,
+        test,
+        job,
+        seed,
+        stopping,
+        experiment.starting_encoder,
     )
     network, curve = fit(experiment.architecture, lesson, experiment.training, progress)
     bags = np.concatenate([test, np.flatnonzero(experiment.folds.assignment[0] == TEST)])
@@ -135,11 +147,9 @@ def _mean_calibration(repeats: Sequence[Calibration]) -> Calibration:
     return Calibration(slope, tuple(intercept), tuple(cutoffs))
 
 
-def fit_novelty(store: BagStore, folds: Folds) -> Novelty | None:
+def fit_novelty(store: BagStore, folds: Folds) -> Novelty:
     """Fit to the training bags, with a limit from the distances of held-out ones."""
     means = np.stack([summary.mean for summary in store.summaries])
-    if not means.size:
-        return None
 
     def fitted(bags: np.ndarray) -> Novelty:
         return Novelty.fit(means[bags], store.statistics(bags)[1])

@@ -1,6 +1,6 @@
 """The training loop, the same for every model.
 
-The schedule is fixed in advance and nothing stops early, so held-out bags are only watched.
+By default the schedule is fixed in advance, so that every training bag is learned from.
 """
 
 import math
@@ -12,26 +12,41 @@ from torch import Tensor
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import shield_triton
-from napari_jigsaw_mil.models.base import Architecture, Cells, Network, build_network, task_loss
+from napari_jigsaw_mil.models.base import (
+    Architecture,
+    Batch,
+    Cells,
+    Network,
+    build_network,
+    task_loss,
+)
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.training.store import BagStore, pack
 
 STEPS_PER_EPOCH = 16
 MAX_BAGS_PER_STEP = 16
-_WATCHED_EPOCHS = 10
+FINE_TUNING_RATE = 0.1
+# The gradients of about this many pixel values fill 2 GB: 4,096 tiles of 32 px, or 83 of 224 px.
+MAX_PIXEL_VALUES = 3 * 2**22
+_WATCHED_EPOCHS = 5
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """The bags of one (repeat, fold): those to learn from, and those held out."""
+    """The bags of one (repeat, fold).
+
+    ``held_out`` is only watched. ``stopping``, if there is any, decides when training ends.
+    """
 
     store: BagStore
     targets: np.ndarray
     train: np.ndarray
     held_out: np.ndarray
-    job: tuple[int, int]
-    seed: int
+    job: tuple[int, int] = (0, 0)
+    seed: int = 0
+    stopping: np.ndarray | None = None
+    starting_encoder: dict[str, Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -50,61 +65,143 @@ def fit(
     architecture: Architecture, lesson: Lesson, training: Training, progress: Progress
 ) -> tuple[Network, list[Epoch]]:
     """Train one network. The same lesson gives the same network on one machine."""
-    store, random = lesson.store, np.random.default_rng([lesson.seed, *lesson.job])
-    network = build_network(architecture, int(random.integers(2**31))).to(store.device)
-    network.embed.adapt(*store.statistics(lesson.train))
-    centre, spread = _target_scale(lesson, architecture)
-    targets = torch.from_numpy(
-        lesson.targets
-        if architecture.outputs > 1
-        else ((lesson.targets - centre) / spread).astype(np.float32)
-    ).to(store.device)
-    weights = _balancing_weights(lesson, architecture).to(store.device)
-    steps = math.ceil(
-        len(lesson.train) / np.clip(len(lesson.train) // STEPS_PER_EPOCH, 1, MAX_BAGS_PER_STEP)
-    )
-    shield_triton()
-    optimiser = torch.optim.AdamW(
-        network.parameters(), weight_decay=training.weight_decay, fused=True
-    )
-    curve = []
+    learner, curve = _Learner(architecture, lesson, training, progress), []
+    network, best = learner.network, (math.inf, 0, {})  # type: ignore[var-annotated]
     for epoch in range(training.epochs):
-        network.train()
-        total = torch.zeros((), device=store.device)
-        for step, bags in enumerate(np.array_split(random.permutation(lesson.train), steps)):
-            optimiser.param_groups[0]["lr"] = training.learning_rate * _schedule(
-                (epoch * steps + step + 0.5) / (training.epochs * steps)
-            )
-            optimiser.zero_grad()
-            for group in store.passes(bags, training.max_tiles):
-                progress.check()
-                batch = pack(
-                    [_augmented(*store[bag], training, random) for bag in group],
-                    random,
-                    training.feature_dropout,
-                )
-                loss = network.loss(batch, targets[group], weights[group], training.jigsaw_lambda)
-                (loss * len(group) / len(bags)).backward()
-                total += loss.detach() * len(group)
-            optimiser.step()
-        if not total.isfinite():
-            raise JigsawError("Training diverged. Lower --learning-rate.")
-        watched = None
-        if (training.epochs - 1 - epoch) % math.ceil(training.epochs / _WATCHED_EPOCHS) == 0:
-            logits = evaluate(network, store, lesson.held_out, progress)[0].to(store.device)
-            watched = float(
-                (task_loss(logits, targets[lesson.held_out]) * weights[lesson.held_out]).mean()
-            )
+        loss = learner.run_epoch(epoch)
+        watch = (training.epochs - 1 - epoch) % math.ceil(training.epochs / _WATCHED_EPOCHS) == 0
         curve.append(
             Epoch(
-                architecture.name, *lesson.job, epoch + 1, float(total) / len(lesson.train), watched
+                architecture.name,
+                *lesson.job,
+                epoch + 1,
+                loss,
+                learner.loss_on(lesson.held_out) if watch else None,
             )
         )
         progress.show(curve[-1])
+        if lesson.stopping is not None:
+            if (inner := learner.loss_on(lesson.stopping)) < best[0]:
+                best = (
+                    inner,
+                    epoch,
+                    {name: value.clone() for name, value in network.state_dict().items()},
+                )
+            if epoch - best[1] >= (training.patience or 0):
+                break
+    if best[2]:
+        network.load_state_dict(best[2])
     with torch.no_grad():  # From here on, a regression answers in the target's own unit.
-        network.classifier.weight *= spread
-        network.classifier.bias.mul_(spread).add_(centre)
+        network.classifier.weight *= learner.spread
+        network.classifier.bias.mul_(learner.spread).add_(learner.centre)
     return network.eval(), curve
+
+
+class _Learner:
+    """A network in training. All that it learns, scales included, comes from ``lesson.train``."""
+
+    def __init__(
+        self, architecture: Architecture, lesson: Lesson, training: Training, progress: Progress
+    ) -> None:
+        self.lesson, self.training, self.progress = lesson, training, progress
+        self.random, device = np.random.default_rng([lesson.seed, *lesson.job]), lesson.store.device
+        self.network = build_network(architecture, int(self.random.integers(2**31))).to(device)
+        self.network.embed.adapt(*lesson.store.statistics(lesson.train))
+        if lesson.starting_encoder:
+            self.network.embed.get_submodule("backbone").load_state_dict(lesson.starting_encoder)
+        seen, targets, weights = (
+            lesson.targets[lesson.train],
+            lesson.targets,
+            np.ones(len(lesson.targets)),
+        )
+        self.centre, self.spread = 0.0, 1.0
+        if architecture.outputs == 1:
+            self.centre, self.spread = float(seen.mean()), float(seen.std()) or 1.0
+            targets = ((targets - self.centre) / self.spread).astype(np.float32)
+        else:  # Every class gets the same total weight.
+            counts = np.bincount(seen, minlength=architecture.outputs)
+            weights = (counts.mean() / np.maximum(counts, 1))[targets]
+        self.targets, self.weights = (
+            torch.from_numpy(targets).to(device),
+            torch.from_numpy(weights).float().to(device),
+        )
+        per_step = training.bags_per_step or np.clip(
+            len(seen) // STEPS_PER_EPOCH, 1, MAX_BAGS_PER_STEP
+        )
+        self.steps = math.ceil(len(seen) / per_step)
+        self.max_tiles, self.augment = (
+            training.max_tiles,
+            training.augmentations if architecture.encoder else (),
+        )
+        if architecture.encoder:
+            self.max_tiles = min(self.max_tiles, max(1, MAX_PIXEL_VALUES // architecture.features))
+        shield_triton()
+        self.optimiser = torch.optim.AdamW(
+            self._parameter_groups(), weight_decay=training.weight_decay, fused=True
+        )
+
+    def _parameter_groups(self) -> list[dict[str, object]]:
+        groups: dict[float, list[Tensor]] = {}
+        for name, parameter in self.network.named_parameters():
+            pretrained = self.lesson.starting_encoder and name.startswith("embed.backbone")
+            groups.setdefault(
+                FINE_TUNING_RATE if pretrained else self.network.pace(name), []
+            ).append(parameter)
+        return [{"params": parameters, "pace": pace} for pace, parameters in groups.items()]
+
+    def run_epoch(self, epoch: int) -> float:
+        """Learn from every training bag once, and return the mean loss."""
+        lesson, training = self.lesson, self.training
+        self.network.train()
+        total = torch.zeros((), device=lesson.store.device)
+        for step, bags in enumerate(
+            np.array_split(self.random.permutation(lesson.train), self.steps)
+        ):
+            done = (epoch * self.steps + step + 0.5) / (training.epochs * self.steps)
+            for group in self.optimiser.param_groups:
+                group["lr"] = (
+                    training.learning_rate
+                    * group["pace"]
+                    * (1 if training.patience else _schedule(done))
+                )
+            self.optimiser.zero_grad()
+            for part in lesson.store.passes(bags, self.max_tiles):
+                self.progress.check()
+                loss = self.network.loss(
+                    self._batch(part), self.targets[part], self.weights[part], training
+                )
+                (loss * len(part) / len(bags)).backward()
+                total += loss.detach() * len(part)
+            self.optimiser.step()
+        if not total.isfinite():
+            raise JigsawError("Training diverged. Lower --learning-rate.")
+        return float(total) / len(lesson.train)
+
+    def loss_on(self, bags: np.ndarray) -> float:
+        store = self.lesson.store
+        logits = evaluate(self.network, store, bags, self.progress)[0].to(store.device)
+        return float((task_loss(logits, self.targets[bags]) * self.weights[bags]).mean())
+
+    def _batch(self, bags: list[int]) -> Batch:
+        batch = pack([self._varied(*self.lesson.store[bag]) for bag in bags])
+        return replace(
+            batch,
+            random=self.random,
+            dropout=self.training.feature_dropout,
+            augment=self.augment,
+            check=self.progress.check,
+        )
+
+    def _varied(self, features: Tensor, cells: Cells | None) -> tuple[Tensor, Cells | None]:
+        """Sample a bag that is too large, and turn or mirror its grid: a slide has no up or left."""
+        share = self.random.uniform(0.75, 1) if "subset" in self.augment else 1
+        if (count := min(math.ceil(share * len(features)), self.max_tiles)) < len(features):
+            keep = np.sort(self.random.choice(len(features), count, replace=False))
+            features, cells = features[keep], None if cells is None else cells[keep]
+        if cells is not None:
+            turn = self.random.integers(2, size=3)
+            cells = cells[:, [0, 1 + turn[0], 2 - turn[0]]] * [1, *(1 - 2 * turn[1:])]
+        return features, cells
 
 
 def evaluate(
@@ -127,33 +224,3 @@ def evaluate(
 def _schedule(done: float) -> float:
     """Warm up for a tenth of the run, then decay along a cosine."""
     return 10 * done if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
-
-
-def _target_scale(lesson: Lesson, architecture: Architecture) -> tuple[float, float]:
-    values = lesson.targets[lesson.train]
-    return (
-        (0.0, 1.0)
-        if architecture.outputs > 1
-        else (float(values.mean()), float(values.std()) or 1.0)
-    )
-
-
-def _balancing_weights(lesson: Lesson, architecture: Architecture) -> Tensor:
-    """Give every class the same total weight."""
-    if architecture.outputs == 1:
-        return torch.ones(len(lesson.targets))
-    counts = np.bincount(lesson.targets[lesson.train], minlength=architecture.outputs)
-    return torch.from_numpy((counts.mean() / counts)[lesson.targets]).float()
-
-
-def _augmented(
-    features: Tensor, cells: Cells | None, training: Training, random: np.random.Generator
-) -> tuple[Tensor, Cells | None]:
-    """Sample a bag that is too large, and turn or mirror its grid: a slide has no up or left."""
-    if len(features) > training.max_tiles:
-        keep = np.sort(random.choice(len(features), training.max_tiles, replace=False))
-        features, cells = features[keep], None if cells is None else cells[keep]
-    if cells is not None:
-        turn = random.integers(2, size=3)
-        cells = cells[:, [0, 1 + turn[0], 2 - turn[0]]] * [1, *(1 - 2 * turn[1:])]
-    return features, cells

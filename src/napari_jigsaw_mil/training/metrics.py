@@ -101,7 +101,7 @@ def _auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.nd
             for side in ("left", "right")
         )
         / 2
-    )  # type: ignore[call-overload]
+    )
     return (weights[:, positive] * beaten).sum(1) / (weights[:, positive].sum(1) * below[:, -1])
 
 

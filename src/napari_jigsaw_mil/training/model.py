@@ -86,7 +86,7 @@ class Model:
     networks: tuple[Network, ...]
     classes: tuple[str, ...]
     calibration: Calibration
-    novelty: Novelty | None
+    novelty: Novelty
     provenance: Provenance
     target: str | None = None
     patient_bags: bool = False
@@ -128,7 +128,7 @@ class Model:
             self.classes[choice] if self.classes else float(result[0]),
             result,
             float(calibration.outputs(folds)[:, choice].std()),
-            self.novelty.ratio(bag.features.mean(0, dtype=float)) if self.novelty else 0.0,
+            self.novelty.ratio(bag.descriptors().mean(0, dtype=float)),
             calibration.logits(raw),
             calibration.logits(base),
             attention,

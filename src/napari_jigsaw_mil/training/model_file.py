@@ -64,10 +64,9 @@ def save_model(model: Model, path: Path) -> None:
         for number, network in enumerate(model.networks)
         for name, value in network.state_dict().items()
     }
-    if model.novelty:
-        tensors |= {
-            f"novelty.{name}": torch.tensor(value) for name, value in asdict(model.novelty).items()
-        }
+    tensors |= {
+        f"novelty.{name}": torch.tensor(value) for name, value in asdict(model.novelty).items()
+    }
     description = {
         "architecture": asdict(model.architecture),
         "folds": len(model.networks),
@@ -97,7 +96,7 @@ def load_model(path: files.StrPath) -> Model:
             ),
             tuple(map(str, stored["classes"])),
             Calibration.from_dict(stored["calibration"]),
-            Novelty(**novelty) if novelty else None,
+            Novelty(**novelty),
             Provenance.from_dict(stored["features"]),
             stored["target"],
             stored["patient_bags"],

@@ -26,9 +26,7 @@ class Summary:
 
     @classmethod
     def of(cls, bag: Bag) -> "Summary":
-        if bag.features.dtype == np.uint8:  # Pixels, which an encoder in training normalises.
-            return cls(len(bag), np.zeros(0), np.zeros(0))
-        variance, mean = torch.var_mean(torch.from_numpy(bag.features), 0, correction=0)
+        variance, mean = torch.var_mean(torch.from_numpy(bag.descriptors()), 0, correction=0)
         return cls(len(bag), mean.numpy().astype(float), variance.numpy().astype(float))
 
     @classmethod
@@ -90,7 +88,9 @@ class BagStore:
         tiles = 0
         for index in indices:
             size = min(self.summaries[index].tiles, limit or 2**62)
-            if group and (tiles + size > _TILES_PER_PASS or len(group) == 32):
+            if group and (
+                tiles + size > min(limit or _TILES_PER_PASS, _TILES_PER_PASS) or len(group) == 32
+            ):
                 yield group
                 group, tiles = [], 0
             group.append(int(index))
@@ -98,12 +98,8 @@ class BagStore:
         yield group
 
 
-def pack(
-    items: Sequence[tuple[Tensor, Cells | None]],
-    random: np.random.Generator | None = None,
-    dropout: float = 0.0,
-) -> Batch:
+def pack(items: Sequence[tuple[Tensor, Cells | None]]) -> Batch:
     """Lay bags end to end."""
     features = [x for x, _ in items]
     joined = torch.cat(features) if len(features) > 1 else features[0]
-    return Batch(joined, [len(x) for x in features], [cells for _, cells in items], random, dropout)
+    return Batch(joined, [len(x) for x in features], [cells for _, cells in items])

@@ -1,0 +1,109 @@
+"""Work napari as a user does, with real mouse and key events. Tests, benchmarks and screenshots share it."""
+
+import time
+
+import numpy as np
+from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
+from qtpy.QtGui import QMouseEvent
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QApplication
+
+from napari_jigsaw_mil.gui.jobs import Job
+from napari_jigsaw_mil.gui.launch import PLUGIN, open_dock
+
+LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
+
+
+class Driver:
+    def __init__(self, viewer):
+        self.viewer, self.docks = viewer, {}
+        self.window = viewer.window._qt_window
+        self.canvas = viewer.window._qt_viewer.canvas.native
+        viewer.window.resize(1366, 768)
+
+    def dock(self, name):
+        self.docks[name] = open_dock(self.viewer, name)
+        self.idle(0.05)
+        return self.docks[name]
+
+    def open(self, path):
+        (layer,) = self.viewer.open(path, plugin=PLUGIN)
+        self.idle(0.05)
+        return layer
+
+    def wait(self, condition, seconds=120):
+        deadline = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < deadline, "timed out"
+            QApplication.processEvents()
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+            time.sleep(0.002)
+
+    def idle(self, seconds):
+        until = time.monotonic() + seconds
+        self.wait(lambda: time.monotonic() > until, seconds + 60)
+
+    def settle(self, seconds=120):
+        """Wait until no dock has work to do."""
+        self.wait(lambda: not any(job.busy for job in self.window.findChildren(Job)), seconds)
+
+    def stop(self):
+        for job in self.window.findChildren(Job):
+            job.cancel()
+        self.settle()
+
+    def press(self, button):
+        assert button.isVisible() and button.isEnabled(), "a user could not click this"
+        QTest.mouseClick(button, LEFT)
+
+    def type(self, control, text):
+        """Replace the text of a magicgui field."""
+        field = getattr(control, "line_edit", control).native
+        assert field.isVisible(), "a user could not type here"
+        field.clear()
+        QTest.keyClicks(field, str(text))
+
+    def key(self, letter):
+        self.canvas.setFocus()
+        QTest.keyClick(self.canvas, letter)
+
+    def analyse(self, model):
+        """Run a model on the slide in view."""
+        dock = self.dock("Analyse")
+        self.type(dock.form["model"], model)
+        self.press(dock.run_button)
+        self.settle()
+        return dock
+
+    def on_screen(self, slide, x, y):
+        """Return where on the canvas a slide's level-0 (x, y) is drawn."""
+        camera, world = self.viewer.scene.camera, np.array(slide.data_to_world((y - 0.5, x - 0.5)))
+        row, column = (world - camera.center[-2:]) * camera.zoom + (
+            self.canvas.height() / 2,
+            self.canvas.width() / 2,
+        )
+        return QPoint(round(column), round(row))
+
+    def _mouse(self, kind, point, button, held):
+        at, anywhere = QPointF(point), QPointF(self.canvas.mapToGlobal(point))
+        QApplication.sendEvent(
+            self.canvas,
+            QMouseEvent(kind, at, anywhere, button, held, Qt.KeyboardModifier.NoModifier),
+        )
+
+    def hover(self, point):
+        self._mouse(QEvent.Type.MouseMove, point, NONE, NONE)
+        self.idle(0.05)
+
+    def drag(self, *points):
+        """Press at the first point, move through the others, and let go. One point is a click."""
+        self._mouse(QEvent.Type.MouseButtonPress, points[0], LEFT, LEFT)
+        for point in points[1:]:
+            self._mouse(QEvent.Type.MouseMove, point, NONE, LEFT)
+            self.idle(0.02)
+        self._mouse(QEvent.Type.MouseButtonRelease, points[-1], LEFT, NONE)
+
+    def double_click_row(self, table, row):
+        point = table.visualItemRect(table.item(row, 0)).center()
+        QTest.mouseClick(table.viewport(), LEFT, pos=point)
+        QTest.mouseDClick(table.viewport(), LEFT, pos=point)

@@ -1,0 +1,246 @@
+"""Each network against its equations, written plainly and densely."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import conv2d, cross_entropy, gelu
+
+from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.models import kernels, neighbours
+from napari_jigsaw_mil.models.base import Architecture, Batch, build_network
+from napari_jigsaw_mil.settings import Training
+
+OURS = [name for name, entry in MODELS.items() if not entry.compare_only]
+SELF_ATTENTION = [name for name in OURS if name.startswith("sa-")]
+JIGSAW = ["jigsaw-cnn", "jigsaw-transformer"]
+close = torch.testing.assert_close
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """Make bags of a hundred tiles take the paths of large ones."""
+    monkeypatch.setitem(kernels._BLOCK_VALUES, "cpu", 1)
+    monkeypatch.setitem(neighbours._CHUNK_VALUES, "cpu", 5000)
+
+
+def network(name, outputs=3, **options):
+    """In double precision, with no weight left at its starting value."""
+    net = build_network(Architecture(name, 6, outputs, 16, **options)).double().eval()
+    generator = torch.Generator().manual_seed(1)
+    for tensor in (*net.parameters(), net.embed.mean):
+        tensor.data += 0.2 * torch.randn(tensor.shape, generator=generator)
+    net.embed.spread += 0.5
+    return net
+
+
+def bag(size=100, seed=0):
+    """Tiles scattered over a 13 × 11 grid, in no order."""
+    random = np.random.default_rng(seed)
+    cells = np.column_stack([np.zeros(size, int), *np.divmod(random.permutation(143)[:size], 11)])
+    return Batch(torch.tensor(random.normal(size=(size, 6))), [size], [cells])
+
+
+def embed(net, x):
+    return net.embed.project((x - net.embed.mean) / net.embed.spread).relu()
+
+
+def attention(net, z):
+    return (torch.tanh(z @ net.pool.v.weight.T + net.pool.v.bias) @ net.pool.w.weight[0]).softmax(0)
+
+
+def centre(values):
+    return values - values.mean(-1, keepdim=True)
+
+
+def norm(h):
+    return centre(h) / (h.var(1, keepdim=True, correction=0) + 1e-5).sqrt()
+
+
+def beta(net, h):
+    q, k = net.query(h)[:, None], net.key(h)[None]
+    alpha = getattr(net.kernel, "log_alpha", torch.zeros(())).exp()
+
+    def length(v):
+        return (v.square().sum(-1) + kernels.EPSILON).sqrt()
+
+    return {
+        "dot": (q * k).sum(-1),
+        "rbf": torch.exp(-alpha * (q - k).square().sum(-1)),
+        "inverse-quadratic": 1 / (alpha * (q - k).square().sum(-1) + 1),
+        "laplace": -(q - k).abs().sum(-1),
+        "module": length(q - k) ** alpha - length(q) ** alpha - length(k) ** alpha,
+    }[net.kernel.name].softmax(1)
+
+
+def depthwise(h, kernel, places):
+    image = h.new_zeros(20, 20, h.shape[1]).index_put(places, h).permute(2, 0, 1)
+    weight = kernel.permute(2, 0, 1)[:, None]
+    return conv2d(image, weight, padding="same", groups=h.shape[1]).permute(1, 2, 0)[places]
+
+
+def landmark_attention(layer, h):
+    """Return the layer's output and its dense (heads, N, N) attention."""
+    q, k, v = layer.qkv(norm(h)).view(len(h), 3, 4, -1).permute(1, 2, 0, 3)
+    marks = layer.landmarks[0] / q.shape[-1] ** 0.5
+    dense = (q @ marks.mT).softmax(-1) @ (marks @ k.mT).softmax(-1)
+    return h + layer.out(torch.cat(list(dense @ v), 1)), dense
+
+
+def jigsaw(net, x, cells):
+    """Return f(X) and, for the Transformer, its last attention."""
+    h, places = embed(net, x), tuple(torch.tensor(cells[:, 1:].T))
+    if net.architecture.name == "jigsaw-cnn":
+        for block in net.blocks:
+            h = h + block.pointwise(gelu(depthwise(norm(h), block.kernel, places) + block.bias))
+        return norm(h), None
+    h = landmark_attention(net.first, h)[0]
+    h = h + sum(depthwise(h, kernel, places) for kernel in net.ppeg.kernels) + net.ppeg.bias
+    h, dense = landmark_attention(net.second, h)
+    return norm(h), dense
+
+
+def plain_logits(net, batch):
+    name, h = net.architecture.name, embed(net, batch.features)
+    if name in SELF_ATTENTION:
+        h = h + net.gamma * beta(net, h) @ net.value(h)
+    elif name in JIGSAW:
+        h = jigsaw(net, batch.features, batch.cells[0])[0]
+    plain = {
+        "instance-max": lambda: net.classifier(h).amax(0),
+        "instance-mean": lambda: net.classifier(h).mean(0),
+        "embedding-max": lambda: net.classifier(h.amax(0)),
+        "embedding-mean": lambda: net.classifier(h.mean(0)),
+    }
+    return centre(plain.get(name, lambda: net.classifier(attention(net, h) @ h))())
+
+
+@pytest.mark.parametrize("name", [name for name in OURS if name != "instance-vote"])
+def test_logits_and_gradients_equal_the_equations(name):
+    net, batch = network(name), bag()
+    fast, plain = net(batch).logits[0], plain_logits(net, batch)
+    close(fast, plain)
+    for a, b in zip(
+        *(torch.autograd.grad(y[0], list(net.parameters())) for y in (fast, plain)), strict=True
+    ):
+        close(a, b)
+
+
+def test_a_vote_is_the_share_of_the_tiles():
+    net, batch = network("instance-vote"), bag()
+    votes = net.classifier(embed(net, batch.features)).argmax(1)
+    close(net(batch).logits[0].softmax(0), votes.bincount(minlength=3).double() / 100)
+
+
+def test_with_two_classes_the_most_positive_tile_decides():
+    net, batch = network("instance-max", 2), bag()
+    close(
+        net(batch).logits[0].softmax(0)[1],
+        net.classifier(embed(net, batch.features)).softmax(1)[:, 1].max(),
+    )
+
+
+@given(
+    st.sampled_from([n for n in OURS if n != "instance-vote"]),
+    st.integers(1, 140),
+    st.integers(1, 4),
+)
+def test_contributions_add_up_to_the_logits(name, size, outputs):
+    output = network(name, outputs)(bag(size))
+    close(output.contributions.sum(0) + output.base, output.logits[0])
+    assert output.attention.sum().item() == pytest.approx(1)
+    assert output.attention.min() >= 0
+    if outputs > 1:
+        assert output.scores.sum(1).abs().max() < 1e-9
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_bags_in_one_batch_do_not_touch(name):
+    net, bags = network(name), [bag(size, size) for size in (1, 90, 7)]
+    joined = Batch(torch.cat([b.features for b in bags]), [1, 90, 7], [b.cells[0] for b in bags])
+    close(net(joined).logits, torch.cat([net(b).logits for b in bags]))
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_duplicate_tiles_give_finite_gradients(name):
+    net = network(name).float().train()
+    if name in SELF_ATTENTION:
+        net.key.weight.data = net.query.weight.data.clone()
+    batch = Batch(torch.ones(70, 6), [70], [np.zeros((70, 3), int)], np.random.default_rng(0))
+    net.loss(batch, torch.tensor([1]), torch.ones(1), Training()).backward()
+    assert all(p.grad.isfinite().all() for p in net.parameters())
+
+
+@pytest.mark.parametrize("name", JIGSAW)
+def test_the_jigsaw_loss_is_the_posters(name):
+    net, batch, target = network(name), bag(), torch.tensor([2])
+    shuffle = np.random.default_rng(5).permutation(100)
+    z, shuffled = (
+        jigsaw(net, x, batch.cells[0])[0] for x in (batch.features, batch.features[shuffle])
+    )
+    expected = (
+        cross_entropy(plain_logits(net, batch)[None], target)
+        + 0.3 * (z[shuffle] - shuffled).square().sum() / 200
+    )
+    batch = replace(batch, random=np.random.default_rng(5))
+    close(
+        net.loss(batch, target, torch.ones(1), Training(jigsaw_lambda=0.3, tile_loss=0)), expected
+    )
+
+
+def test_the_tile_loss_scores_each_tile_against_the_slides_label():
+    net, batch, target = network("abmilp"), bag(), torch.tensor([2])
+    tiles = cross_entropy(net.classifier(embed(net, batch.features)), target.repeat(100))
+    expected = cross_entropy(plain_logits(net, batch)[None], target) + 0.5 * tiles
+    close(net.loss(batch, target, torch.ones(1), Training(tile_loss=0.5)), expected)
+
+
+@pytest.mark.parametrize("name", JIGSAW)
+def test_the_square_layout_folds_raster_order_and_mean_pooling_is_a_mean(name):
+    net, batch = network(name, layout="square", pooling="mean"), bag(90)
+    order = np.lexsort(batch.cells[0].T[::-1])
+    square = np.column_stack([np.zeros(90, int), *np.divmod(np.arange(90), 10)])
+    expected = centre(net.classifier(jigsaw(net, batch.features[order], square)[0].mean(0)))
+    close(net(batch).logits[0], expected)
+    close(net(Batch(batch.features[order], [90], [None])).logits[0], expected)
+
+
+def test_slides_of_one_bag_and_distant_tissue_never_touch():
+    net, batch = network("jigsaw-cnn"), bag()
+    twice = torch.cat([batch.features, batch.features.flip(0)])
+    for shift in ([1, 0, 0], [0, 10**6, 10**6]):
+        cells = np.concatenate([batch.cells[0], batch.cells[0] + shift])
+        close(net(Batch(twice, [200], [cells])).scores[:100], net(batch).scores)
+
+
+@pytest.mark.parametrize("name", [*SELF_ATTENTION, *JIGSAW])
+def test_dependency_maps_equal_their_definitions(name):
+    net, batch = network(name), bag()
+    with torch.no_grad():
+        weights, share = net.dependencies(batch)(17)
+    if name in SELF_ATTENTION:
+        expected = beta(net, embed(net, batch.features))[17]
+    elif name == "jigsaw-transformer":
+        expected = jigsaw(net, batch.features, batch.cells[0])[1].mean(0)[17]
+    else:
+        slopes = torch.autograd.functional.jacobian(
+            lambda x: centre(net.classifier(jigsaw(net, x, batch.cells[0])[0]))[17], batch.features
+        )
+        expected = slopes.norm(dim=(0, 2)) / slopes.norm(dim=(0, 2)).sum()
+    close(weights.double(), expected.detach(), atol=1e-6, rtol=1e-4)
+    assert 0 < share < 1
+
+
+def test_while_gamma_is_zero_nothing_comes_from_other_tiles():
+    with torch.no_grad():
+        assert (
+            build_network(Architecture("sa-abmilp", 6, 2)).double().dependencies(bag())(3)[1] == 0
+        )
+
+
+def test_the_fused_attention_of_gpus_equals_the_plain_one():
+    q, k, v = torch.randn(50, 24, generator=torch.Generator().manual_seed(0)).split([5, 5, 14], 1)
+    close(kernels._fused(q, k, v), (q @ k.T).softmax(1) @ v)

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from support import tissue, write_tiff
+
+from napari_jigsaw_mil import JigsawError, open_slide
+from napari_jigsaw_mil.settings import Tiling
+from napari_jigsaw_mil.slides.tiles import lattice_for
+
+
+@pytest.mark.parametrize(
+    ("resolution", "unit", "mpp"),
+    [
+        ((40_000_000, 1000), "CENTIMETER", 0.25),
+        (50_800, "INCH", 0.5),
+        (72, "INCH", None),
+        (300, "INCH", None),
+        (2_004_008, "CENTIMETER", None),
+        (2, "NONE", None),
+    ],
+)
+@pytest.mark.parametrize("tile", [(256, 256), None])
+def test_only_a_plausible_resolution_tag_is_a_scale(tmp_path, resolution, unit, mpp, tile):
+    path = write_tiff(
+        tmp_path / "a.tif", tissue(), resolution=(resolution,) * 2, resolutionunit=unit, tile=tile
+    )
+    with open_slide(path) as slide:
+        assert slide.mpp == (mpp and pytest.approx(mpp))
+
+
+@pytest.mark.parametrize(("size", "unit"), [(500, "nm"), (0.5, "µm"), (0.0005, "mm")])
+def test_ome_units_are_honoured(tmp_path, size, unit):
+    sizes = {
+        f"PhysicalSize{axis}{key}": v for axis in "XY" for key, v in (("", size), ("Unit", unit))
+    }
+    tifffile.imwrite(tmp_path / "a.ome.tif", tissue(), tile=(256, 256), metadata=sizes)
+    with open_slide(tmp_path / "a.ome.tif") as slide:
+        assert slide.mpp == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("field", "mpp"), [("AppMag = 20", None), ("AppMag = 40|MPP = 0,2520", 0.252)]
+)
+def test_the_objective_is_never_taken_for_a_scale(tmp_path, field, mpp):
+    path = write_tiff(
+        tmp_path / "a.svs", tissue(), None, description=f"Aperio Image Library\n896x672|{field}"
+    )
+    with open_slide(path) as slide:
+        assert slide.mpp == mpp
+
+
+def test_an_unknown_scale_names_the_slide_and_both_remedies(tmp_path):
+    Image.fromarray(tissue()).save(tmp_path / "plain.png", dpi=(96, 96))
+    slide = open_slide(tmp_path / "plain.png")
+    with pytest.raises(JigsawError, match=r"plain\.png.*implausible.*--slide-mpp.*--native"):
+        lattice_for(slide, Tiling(), slide.mpp)
+
+
+def test_tiles_are_defined_in_microns(tmp_path):
+    with open_slide(write_tiff(tmp_path / "a.tif", tissue(1000, 1000), 0.265)) as slide:
+        lattice = lattice_for(slide, Tiling(tile_px=512), slide.mpp)
+        tile = lattice.read(slide, 0, 0)
+    assert lattice.size == 966
+    expected = np.asarray(
+        Image.fromarray(tissue(1000, 1000)[:966, :966]).resize((512, 512), Image.LANCZOS)
+    )
+    assert np.abs(tile.astype(int) - expected).mean() < 1.5
+
+
+def test_a_scan_far_too_coarse_is_refused(tmp_path):
+    with (
+        open_slide(write_tiff(tmp_path / "a.tif", tissue(), 4)) as slide,
+        pytest.raises(JigsawError, match="too coarse"),
+    ):
+        lattice_for(slide, Tiling(), slide.mpp)
