@@ -1,4 +1,4 @@
-"""Work napari as a user does, with real mouse and key events. Tests, benchmarks and screenshots share it."""
+"""Work napari as a user does, with real mouse and key events."""
 
 import time
 
@@ -48,9 +48,12 @@ class Driver:
         self.wait(lambda: not any(job.busy for job in self.window.findChildren(Job)), seconds)
 
     def stop(self):
-        for job in self.window.findChildren(Job):
-            job.cancel()
-        self.settle()
+        """End all work, and let go of the viewer."""
+        if self.window in QApplication.topLevelWidgets():
+            for job in self.window.findChildren(Job):
+                job.cancel()
+            self.settle()
+        vars(self).clear()
 
     def press(self, button):
         assert button.isVisible() and button.isEnabled(), "a user could not click this"

@@ -14,3 +14,8 @@ def pick_device(name: str) -> torch.device:
             f"There is no device {name!r} here. Use --device auto, or one of: {', '.join(present)}."
         )
     return torch.device(present[0] if name == "auto" else name)
+
+
+def cpu_has_bf16() -> bool:
+    """Tell whether the processor computes in bf16 itself, and oneDNN is allowed to use that."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -97,7 +97,8 @@ class Tiling(Options):
     )
     tissue: str = option(
         "auto",
-        "Which tiles to keep: tissue, tissue with what looks like marker ink, those under 75% white, all, or those at --points.",
+        "Which tiles to keep: tissue, tissue with what looks like marker ink, those under 75% "
+        "white, all, or those at --points.",
         choices=("auto", "with-ink", "not-white", "all", "points"),
     )
     stain: str = option(
@@ -125,7 +126,8 @@ class Runtime(Options):
     device: str = option("auto", "auto, cpu, cuda, cuda:N or mps.")
     precision: str = option(
         "auto",
-        "The encoder's arithmetic. auto uses 16 bits where that is faster; int8 is for CPUs, and is kept with the model.",
+        "The encoder's arithmetic. auto uses 16 bits where that is faster; int8 is for CPUs, and "
+        "is kept with the model.",
         choices=("auto", "fp32", "int8"),
     )
     cache: Path | None = option(
@@ -191,6 +193,12 @@ class Training(Options):
     model: str = option("jigsaw-cnn", "Network that combines a slide's tiles.", choices=MODELS)
     epochs: int = option(15, "Passes over the training slides.", within=(1, 10_000))
     learning_rate: float = option(1e-3, "Peak learning rate of AdamW.", within=(1e-6, 1))
+    context_rate: float | None = option(
+        None,
+        "Share of the learning rate for the layers that mix tiles. Default: 0.5 for jigsaw (0.03 "
+        "without tile positions), 0.1 for SA-AbMILP.",
+        within=(1e-6, 10),
+    )
     weight_decay: float = option(0.05, "Weight decay of AdamW.", within=(0, 10))
     width: int = option(128, "Channels of a tile's representation.", within=(8, 2048))
     feature_dropout: float = option(
@@ -206,7 +214,8 @@ class Training(Options):
     )
     tile_loss: float = option(
         1.0,
-        "Weight of a loss on every tile's score against its slide's label; 0 is the papers' objective.",
+        "Weight of a loss on every tile's score against its slide's label; 0 is the papers' "
+        "objective.",
         within=(0, 100),
     )
     layout: str = option(
@@ -224,7 +233,8 @@ class Training(Options):
     )
     patience: int | None = option(
         None,
-        "Stop after this many epochs with no gain on a ninth of the training patients, at a constant learning rate.",
+        "Stop after this many epochs with no gain on a ninth of the training patients, at a "
+        "constant learning rate.",
         within=(1, 1000),
     )
     augment: str = option(

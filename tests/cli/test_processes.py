@@ -150,7 +150,8 @@ sys.addaudithook(hook)
 import napari_jigsaw_mil as jm
 slides, out = sys.argv[1:]
 run = jm.train(slides, out + "/run", labels=slides + "/labels.csv", mpp=2, epochs=1, cache=out)
-assert set(jm.predict(run.folder, slides + "/synthetic_40.tiff", maps=out, cache=out)["status"]) == {"ok"}
+table = jm.predict(run.folder, slides + "/synthetic_40.tiff", maps=out, cache=out)
+assert table["status"][0] == "ok"
 assert not sys.modules.get("openvino_telemetry")
 assert not {"napari", "qtpy"} & set(sys.modules)
 """
@@ -162,13 +163,14 @@ assert not {"napari", "qtpy"} & set(sys.modules)
 def test_features_train_and_encoders_load_without_slide_or_gui_libraries(tmp_path):
     code = """
 import sys
-sys.modules.update(dict.fromkeys(["tiatoolbox", "openslide", "napari", "qtpy", "magicgui", "cv2", "openvino"]))
+sys.modules.update(dict.fromkeys("tiatoolbox openslide napari qtpy magicgui cv2 openvino".split()))
 import numpy as np, napari_jigsaw_mil as jm
 from napari_jigsaw_mil.encoders import encoder, weights
 from napari_jigsaw_mil.settings import Runtime, Tiling
 run = jm.train(sys.argv[1], sys.argv[2], epochs=1)
 print(len(jm.predict(run.folder, sys.argv[1])))
-print(encoder.load_encoder(weights.make_recipe(Tiling(), Runtime()), Runtime())([np.zeros((224, 224, 3), "u1")]).shape)
+encode = encoder.load_encoder(weights.make_recipe(Tiling(), Runtime()), Runtime())
+print(encode([np.zeros((224, 224, 3), "u1")]).shape)
 """
     assert python(code, feature_cohort(tmp_path / "in"), tmp_path / "run").splitlines() == [
         "24",
@@ -177,7 +179,10 @@ print(encoder.load_encoder(weights.make_recipe(Tiling(), Runtime()), Runtime())(
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, napari_jigsaw_mil.cli.main as m; m.build_parser(); print({'numpy', 'torch', 'rich'} & set(sys.modules))"
+    code = (
+        "import sys, napari_jigsaw_mil.cli.main as m; m.build_parser(); print({'numpy', 'torch', "
+        "'rich'} & set(sys.modules))"
+    )
     assert python(code).strip() == "set()"
 
 
@@ -186,7 +191,8 @@ def test_importing_tiatoolbox_leaves_logging_and_qt_alone():
 import logging, os
 from napari_jigsaw_mil.imports import import_cleanly
 import_cleanly("tiatoolbox.wsicore.wsireader")
-print(logging.getLogger().handlers, logging.getLogger().level, os.environ.get("QT_QPA_PLATFORM_PLUGIN_PATH"))
+root = logging.getLogger()
+print(root.handlers, root.level, os.environ.get("QT_QPA_PLATFORM_PLUGIN_PATH"))
 """
     assert python(code).strip() == "[] 30 None"
 

@@ -49,7 +49,7 @@ SAVED_AS = {
     "title": "Cohort A, exported 2026, final\nSecond line,,\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n,,\n\n"),
     "empty columns": "," + CLEAN.replace("\n", ",\n,"),
-    "spaces and case": ' Slide , PATIENT ,Grade\n S1 , p1, "élevé" \ns2.SVS,P1,bas\nx\\s3.h5,p2,élevé\n',
+    "untidy": ' Slide , PATIENT ,Grade\n S1 , p1, "élevé" \ns2.SVS,P1,bas\nx\\s3.h5,p2,élevé\n',
     "index column": ",slide,patient,grade\n0,s1,p1,élevé\n1,s2,p1,bas\n2,s3,p2,élevé\n",
     "a row twice, and a footer": CLEAN + "s1,p1,ÉLEVÉ\nTotal,3,\n",
     "two files joined": CLEAN + CLEAN,

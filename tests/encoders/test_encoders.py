@@ -83,6 +83,20 @@ def test_flips_make_features_blind_to_mirroring():
     )
 
 
+def test_int8_is_close_and_part_of_the_features_identity(tmp_path):
+    assert (
+        0.98
+        < cosines(encode(TILES, precision="int8"), encode(TILES, precision="fp32")).min()
+        < 0.9999
+    )
+    assert (
+        make_recipe(Tiling(), Runtime(precision="int8")).identity()
+        != make_recipe(Tiling(), Runtime()).identity()
+    )
+    with pytest.raises(jm.JigsawError, match="does not survive int8"):
+        encode(TILES, "dinov2", precision="int8")
+
+
 def test_running_out_of_memory_is_retried_in_smaller_batches():
     class Cramped(torch.nn.Module):
         def forward(self, pixels):
@@ -186,7 +200,8 @@ import sys
 from napari_jigsaw_mil.cli.main import main
 sys.stderr = sys.stdout
 for name in ("resnet18", "uni"):
-    assert main(["extract", sys.argv[1], "--out", sys.argv[2], "--cache", sys.argv[2], "--encoder", name]) == 2
+    places = [sys.argv[1], "--out", sys.argv[2], "--cache", sys.argv[2]]
+    assert main(["extract", *places, "--encoder", name]) == 2
 """
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     open_model, gated = python(code, LESION_SLIDE, tmp_path, env=offline).splitlines()

@@ -20,7 +20,8 @@ def analysed(ui, run):
     ui.dock("Analyse")
     slide = ui.open(LESION_SLIDE)
     dock = ui.analyse(run.model_path)
-    return slide, dock, dock.state.overlay
+    yield (held := [slide, dock, dock.state.overlay])
+    held.clear()  # napari checks that nothing keeps its viewer alive.
 
 
 def save_to(monkeypatch, path):
@@ -278,6 +279,8 @@ def test_faults_are_readable_and_leave_the_dock_working(ui, run, tmp_path, monke
 def test_a_provisional_map_comes_first_and_stopping_keeps_the_work(
     ui, run, tmp_path, encoded, monkeypatch, ending
 ):
+    from qtpy.QtCore import Qt
+
     monkeypatch.setattr("napari_jigsaw_mil.pipeline.preview._FIRST_AFTER_S", 0.05)
     monkeypatch.setenv("JIGSAW_MIL_CACHE", str(tmp_path))
     write_pyramid(tmp_path / "big.tiff", draw_slide(1, (1400, 1400), 8, lesion=True)[0], 2)
@@ -299,6 +302,9 @@ def test_a_provisional_map_comes_first_and_stopping_keeps_the_work(
     elif ending == "close the dock":
         ui.viewer.window.remove_dock_widget(dock)
     else:
+        ui.window.setAttribute(
+            Qt.WidgetAttribute.WA_DeleteOnClose, False
+        )  # The fixture deletes it.
         ui.window.close()
     ui.wait(lambda: not worker.is_alive())
     kept = sum(len(jm.read_features(piece)) for piece in (tmp_path / "pieces").iterdir())
@@ -344,7 +350,7 @@ ui.press(dock.gallery.buttons["For"][0])
 dock.pick(3)
 print(qtpy.API_NAME, dock.state.overlay.prediction.label)
 ui.stop()
-ui.viewer.close()
+napari.Viewer.close_all()
 """
     environment = os.environ | {
         "QT_API": "pyside6",

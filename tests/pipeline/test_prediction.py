@@ -1,5 +1,6 @@
 import json
 import shutil
+import sqlite3
 from dataclasses import replace
 
 import h5py
@@ -85,14 +86,16 @@ def test_the_maps_explain_the_number_and_find_the_lesion(run, tmp_path):
     assert Image.open(tmp_path / "synthetic_53.png").width > 1000
 
 
-def test_qupath_and_tiatoolbox_get_the_tiles(run, tmp_path):
+def test_qupath_and_tiatoolbox_get_the_tiles(run, tmp_path, monkeypatch):
     analysis = jm.analyse(run.folder, LESION_SLIDE)
     analysis.save_maps(tmp_path, annotation_store=True)
     analysis.save_maps(tmp_path, annotation_store=True)
     x, y = analysis.bag.coords[0].tolist()
-    store = import_cleanly("tiatoolbox.annotation.storage").SQLiteStore(
-        tmp_path / "synthetic_53.db"
-    )
+    reader = import_cleanly("tiatoolbox.annotation.storage").SQLiteStore
+    if not hasattr(sqlite3.Connection, "enable_load_extension"):  # Its check cannot run here.
+        options = [row[0] for row in sqlite3.connect(":memory:").execute("pragma compile_options")]
+        monkeypatch.setattr(reader, "compile_options", lambda _: options)
+    store = reader(tmp_path / "synthetic_53.db")
     (found,) = store.query(shapely.Point(x + 9, y + 9), where="props['type'] == 'tile'").values()
     assert found.properties["attention"] == pytest.approx(
         analysis.prediction.attention[0], abs=1e-8

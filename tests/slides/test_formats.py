@@ -48,7 +48,14 @@ def ome_zarr(path, version):
 
 
 def philips(path):
-    xml = '<?xml version="1.0"?><DataObject ObjectType="DPUfsImport"><Attribute Name="PIM_DP_SCANNED_IMAGES"><Array><DataObject ObjectType="DPScannedImage"><Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute><Attribute Name="DICOM_PIXEL_SPACING">"0.0005" "0.0005"</Attribute><Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE"><Array><DataObject ObjectType="PixelDataRepresentation"><Attribute Name="DICOM_PIXEL_SPACING">"0.0005" "0.0005"</Attribute></DataObject></Array></Attribute></DataObject></Array></Attribute></DataObject>'
+    xml = """<?xml version="1.0"?><DataObject ObjectType="DPUfsImport">
+    <Attribute Name="PIM_DP_SCANNED_IMAGES"><Array><DataObject ObjectType="DPScannedImage">
+    <Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute>
+    <Attribute Name="DICOM_PIXEL_SPACING">"0.0005" "0.0005"</Attribute>
+    <Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE"><Array>
+    <DataObject ObjectType="PixelDataRepresentation">
+    <Attribute Name="DICOM_PIXEL_SPACING">"0.0005" "0.0005"</Attribute>
+    </DataObject></Array></Attribute></DataObject></Array></Attribute></DataObject>"""
     write_tiff(path, IMAGE, None, description=xml, software="Philips DP v1.0")
 
 

@@ -251,7 +251,8 @@ def test_memory_grows_with_the_tiles_not_their_square(name, tiles):
 import sys, numpy as np, psutil, threading, time, torch
 from napari_jigsaw_mil.models.base import *
 name, n = sys.argv[1], int(sys.argv[2])
-batch = Batch(torch.randn(n, 16), [n], [np.column_stack([np.zeros(n, int), *np.divmod(np.arange(n), 300)])])
+cells = np.column_stack([np.zeros(n, int), *np.divmod(np.arange(n), 300)])
+batch = Batch(torch.randn(n, 16), [n], [cells])
 network, process = build_network(Architecture(name, 16, 2, 32)), psutil.Process()
 sizes = [process.memory_info().rss]
 worker = threading.Thread(target=lambda: network(batch).logits[0, 0].backward())

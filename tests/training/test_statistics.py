@@ -73,7 +73,7 @@ def test_intervals_count_patients_not_slides():
 
 
 def margins(count, prevalence, seed, overconfidence=4):
-    """Logits of a model trained with balanced classes; the true log odds is 2x + logit(prevalence)."""
+    """Logits after balanced training. The true log odds is 2x + logit(prevalence)."""
     random = np.random.default_rng(seed)
     targets = (random.random(count) < prevalence).astype(int)
     x = random.normal(2 * targets - 1, 1)

@@ -107,9 +107,8 @@ def doctor(cache: Path | None) -> int:
     from napari_jigsaw_mil.pipeline.doctor import examine
 
     for finding in examine(FeatureCache.at(cache)):
-        say(
-            f"{'!!' if finding.remedy else 'ok'}  {finding.subject}: {finding.state} {finding.remedy}".rstrip()
-        )
+        mark = "!!" if finding.remedy else "ok"
+        say(f"{mark}  {finding.subject}: {finding.state} {finding.remedy}".rstrip())
     return 0
 
 

@@ -79,7 +79,7 @@ class Bag:
         return np.column_stack([slide, grid[:, ::-1]])
 
     def descriptors(self) -> np.ndarray:
-        """Return the features; or for a bag of pixels, each tile's mean and spread of R, G and B."""
+        """Return the features; for a bag of pixels, each tile's RGB means and spreads."""
         if self.features.dtype != np.uint8:
             return self.features
         pixels = self.features.reshape(len(self), -1, 3)
@@ -108,7 +108,8 @@ class Bag:
         if not self.unit.startswith("px"):
             if mpp is None:
                 raise ScaleError(
-                    "These features' positions need the slide's microns per pixel: give --slide-mpp."
+                    "These features' positions need the slide's microns per pixel: give "
+                    "--slide-mpp."
                 )
             scale = (features_mpp if self.unit == "resampled" and features_mpp else 1) / mpp
         tile_um = self.provenance.tile_um
@@ -119,7 +120,8 @@ class Bag:
         )
         if not size:
             raise JigsawError(
-                "These features do not record their tile size, which a map needs. Give it in level-0 pixels with --tile-size."
+                "These features do not record their tile size, which a map needs. Give it in "
+                "level-0 pixels with --tile-size."
             )
         corners = self.coords * scale - (size // 2 if self.unit == "px-centre" else 0)
         step = (self.step or usual_spacing(self.coords)) * scale if len(self) > 1 else size

@@ -32,14 +32,16 @@ def name_classes(labels: Iterable[str], positive: str | None = None) -> tuple[st
     )
     if len(keys) > MAX_CLASSES or (len(keys) > 20 and all(map(_is_number, keys))):
         raise JigsawError(
-            f"The labels have {len(keys)} different values. For a number use --task regression; otherwise check --target."
+            f"The labels have {len(keys)} different values. For a number use --task regression; "
+            "otherwise check --target."
         )
     if len(keys) == 2:
         keys.sort(key=lambda key: not _NEGATIVE.match(key.replace("_", " ")))
     if positive is not None:
         if len(keys) != 2 or class_key(positive) not in keys:
             raise JigsawError(
-                f"--positive must name one of two classes. The classes are: {', '.join(spellings.values())}."
+                "--positive must name one of two classes. The classes are: "
+                f"{', '.join(spellings.values())}."
             )
         keys.sort(key=lambda key: key == class_key(positive))
     return tuple(spellings[key] for key in keys)

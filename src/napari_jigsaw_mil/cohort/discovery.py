@@ -57,7 +57,7 @@ def discover(inputs: StrPath | Iterable[StrPath]) -> list[Source]:
         if not root.exists():
             raise JigsawError(f"{root} does not exist.")
         for path in _walk(root, ()):
-            folders = path.relative_to(root).parts[:-1]
+            folders = path.parts[len(root.parts) : -1]
             slide, features = (None, path) if formats.is_feature_file(path) else (path, None)
             found.setdefault(path, Source("", slide, features, folders))
     if not found:

@@ -94,11 +94,13 @@ def _checked(name: str, bag: Bag) -> Bag:
         raise NoTissueError(f"{name} holds no tiles.")
     if features.ndim != 2:
         raise JigsawError(
-            f"{name} holds features of shape {features.shape}, not one row per tile. Use tile-level features."
+            f"{name} holds features of shape {features.shape}, not one row per tile. Use "
+            "tile-level features."
         )
     if coords is not None and coords.shape != (len(features), 2):
         raise JigsawError(
-            f"{name} has {len(features)} tiles but positions of shape {coords.shape}. Extract it again."
+            f"{name} has {len(features)} tiles but positions of shape {coords.shape}. Extract it "
+            "again."
         )
     if features.dtype != np.uint8 or bag.provenance.recipe is None:
         features = np.ascontiguousarray(features, np.float32)

@@ -77,7 +77,8 @@ def make_folds(
     for job in folds.jobs:
         if absent := set(range(len(classes))) - set(targets[folds.split(*job)[0]]):
             raise JigsawError(
-                f"One fold holds every slide of the class {classes[min(absent)]!r}, leaving none to train on. Change the split or the grouping."
+                f"One fold holds every slide of the class {classes[min(absent)]!r}, leaving none "
+                "to train on. Change the split or the grouping."
             )
     return folds
 
@@ -106,7 +107,10 @@ def _fold_count(
     )
     if fewest >= evaluation.folds:
         return evaluation.folds, ()
-    problem = f"{which} has only {fewest} {unit if fewest != 1 else unit.replace('s', '', 1)}, too few for {evaluation.folds} folds"
+    problem = (
+        f"{which} has only {fewest} {unit if fewest != 1 else unit.replace('s', '', 1)}, too few "
+        f"for {evaluation.folds} folds"
+    )
     if fewest >= 3:
         return fewest, (f"{problem}: {fewest} are used.",)
     remedy = "Use --folds 2, add" if fewest == 2 else "Add"
@@ -145,7 +149,8 @@ def _given_folds(
     column = evaluation.split_column
     if None in splits:
         raise JigsawError(
-            f"{names[splits.index(None)]} has no value in the column {column!r}. Fill it in, or remove its label."
+            f"{names[splits.index(None)]} has no value in the column {column!r}. Fill it in, or "
+            "remove its label."
         )
     values = [folded(str(split)) for split in splits]
     if folded(str(column)) in {"test", "is_test", "holdout"}:
@@ -173,7 +178,8 @@ def _given_folds(
         or (not one_pool and any(map(_TRAIN_NAMES.fullmatch, rest)))
     ):
         raise JigsawError(
-            f"The column {column!r} must hold train and test, or two or more fold names. It holds: {', '.join(kinds)}."
+            f"The column {column!r} must hold train and test, or two or more fold names. It "
+            f"holds: {', '.join(kinds)}."
         )
     numbers = {kind: 0 if one_pool else number for number, kind in enumerate(rest)}
     given = np.array([numbers.get(value, TEST) for value in values])
@@ -182,6 +188,8 @@ def _given_folds(
         other = first.setdefault(group, row)
         if given[row] != given[other]:
             raise JigsawError(
-                f"{names[other]} and {names[row]} share a patient, a group or their content, but {column!r} puts them in {splits[other]!r} and {splits[row]!r}. Keep them on one side."
+                f"{names[other]} and {names[row]} share a patient, a group or their content, but "
+                f"{column!r} puts them in {splits[other]!r} and {splits[row]!r}. Keep them on one "
+                "side."
             )
     return given

@@ -111,7 +111,8 @@ def read_tensor(path: Path) -> Bag:
         tensor = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise JigsawError(
-            f"{path.name} is not a plain tensor, and opening it could run code. Use the tool's .h5 output."
+            f"{path.name} is not a plain tensor, and opening it could run code. Use the tool's "
+            ".h5 output."
         ) from error
     if not isinstance(tensor, torch.Tensor):
         raise JigsawError(

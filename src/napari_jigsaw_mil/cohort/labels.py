@@ -155,7 +155,8 @@ def _join(
         id_column = None
     match = match_table(table, index, known, id_column, of_patients[0] if of_patients else None)
     result.notes.append(
-        f"{len(match.rows)} of {len(index.sources)} slides were found in {table.name}, by its column {match.id_column!r}."
+        f"{len(match.rows)} of {len(index.sources)} slides were found in {table.name}, by its "
+        f"column {match.id_column!r}."
     )
     if strays := match.unmatched_rows():
         result.notes.append(
@@ -231,7 +232,13 @@ def _infer_target(match: Match, used: set[str], numeric: bool, usual: str | None
             )
         return 2 <= len(set(values)) <= min(20, len(values) / 2)
 
-    candidates = [name for name in free if not _BOOKKEEPING.fullmatch(header_key(name))]
+    counters = [[str(n + first) for n in range(len(table.lines))] for first in (0, 1)]
+    row_numbers = [
+        name for name in free if name.startswith("column ") and table.columns[name] in counters
+    ]
+    candidates = [
+        n for n in free if not _BOOKKEEPING.fullmatch(header_key(n)) and n not in row_numbers
+    ]
     if not candidates:
         return None
     for choice in (
@@ -260,6 +267,7 @@ def _folder_labels(sources: Sequence[Source]) -> list[str | None]:
         len(p) > depth + 1 for p in folders if p
     ):
         raise JigsawError(
-            "The sub-folders are a split, not classes. Give the training folder itself, or a table with --labels."
+            "The sub-folders are a split, not classes. Give the training folder itself, or a "
+            "table with --labels."
         )
     return labels

@@ -95,7 +95,8 @@ class Match:
         if len({same(cells[row]) for row in rows}) > 1:
             found = listing([f"{cells[row]!r} in row {self.table.lines[row]}" for row in rows])
             raise JigsawError(
-                f"{self.table.name} gives {source.slide_id} more than one {column}: {found}. Keep one."
+                f"{self.table.name} gives {source.slide_id} more than one {column}: {found}. Keep "
+                "one."
             )
         return rows[0] if rows else None
 
@@ -132,11 +133,13 @@ def match_table(
     if not best.rows:
         examples = listing([source.slide_id for source in index.sources], 3)
         raise JigsawError(
-            f"No row of {table.name} names one of the slides ({examples}). Check the names, or give --id-column, --slide-table or --patient-pattern."
+            f"No row of {table.name} names one of the slides ({examples}). Check the names, or "
+            "give --id-column, --slide-table or --patient-pattern."
         )
     if rivals := [m.id_column for m in matches if merit(m) == merit(best) and m.rows != best.rows]:
         raise JigsawError(
-            f"In {table.name}, {best.id_column} and {rivals[0]} could both name the slides. Choose with --id-column."
+            f"In {table.name}, {best.id_column} and {rivals[0]} could both name the slides. "
+            "Choose with --id-column."
         )
     _check_namesakes(best, index)
     return best
@@ -184,5 +187,6 @@ def _check_namesakes(match: Match, index: SlideIndex) -> None:
         if len(numbers := index.find(cell)[1]) > 1:
             names = listing([index.sources[number].slide_id for number in numbers])
             raise JigsawError(
-                f"{match.table.name}, row {match.table.lines[row]}: {cell!r} could be {names}. Write the name in full."
+                f"{match.table.name}, row {match.table.lines[row]}: {cell!r} could be {names}. "
+                "Write the name in full."
             )

@@ -73,7 +73,8 @@ class Table:
         )
         if len(found) != 1:
             raise JigsawError(
-                f"{self.name} has no single column {wanted!r}. Its columns: {', '.join(self.columns)}."
+                f"{self.name} has no single column {wanted!r}. Its columns: "
+                f"{', '.join(self.columns)}."
             )
         return found[0]
 
@@ -124,7 +125,8 @@ def read_table(path: Path, names_a_slide: Callable[[str], bool] = lambda _: Fals
     for line, cells in body:
         if delimiter and any(cells[len(header) :]):
             raise JigsawError(
-                f"{path.name}, row {line} has more cells than the header. Put quotes round values that contain {delimiter!r}."
+                f"{path.name}, row {line} has more cells than the header. Put quotes round values "
+                f"that contain {delimiter!r}."
             )
     columns: dict[str, list[str]] = {}
     for position, name in enumerate(header):

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from napari_jigsaw_mil.devices import cpu_has_bf16
+from napari_jigsaw_mil.encoders.int8 import calibration_tiles, quantise
 from napari_jigsaw_mil.encoders.networks import TileNetwork
 from napari_jigsaw_mil.errors import SetupError, is_out_of_memory
 from napari_jigsaw_mil.imports import import_openvino
@@ -19,6 +21,7 @@ from napari_jigsaw_mil.threads import usable_cores
 Features = NDArray[np.float32]
 
 _REFERENCE_AREA = 224**2
+_MIN_INT8_COSINE = 0.97
 
 
 class Engine(Protocol):
@@ -99,8 +102,9 @@ class OpenVinoEngine:
         core = import_openvino().Core()
         self.batch_size = cpu_batch_size(tile_px)
         model = _to_openvino(network, (self.batch_size, tile_px, tile_px, 3))
-        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        arithmetic = "bf16" if has_bf16 and precision == "auto" else "f32"
+        if precision == "int8":
+            quantise(model)
+        arithmetic = "bf16" if cpu_has_bf16() and precision == "auto" else "f32"
         streams = min(usable_cores(), 16)
         compiled = core.compile_model(
             model,
@@ -147,12 +151,27 @@ def _to_openvino(network: torch.nn.Module, shape: tuple[int, ...]) -> Any:
     return model
 
 
+def _check_faithful(engine: Engine, network: TileNetwork, tile_px: int) -> None:
+    """Some encoders, vision Transformers above all, have outliers that 8 bits cannot hold."""
+    tiles = calibration_tiles(tile_px)[:4]
+    rounded = torch.from_numpy(np.concatenate([engine(tile[None]) for tile in tiles]))
+    cosine = torch.cosine_similarity(rounded, network(torch.from_numpy(tiles))).mean()
+    if cosine < _MIN_INT8_COSINE:
+        raise SetupError(
+            f"This encoder does not survive int8 (cosine {cosine:.2f} to fp32). Use --precision "
+            "auto."
+        )
+
+
 def choose_engine(
     network: TileNetwork, tile_px: int, device: torch.device, precision: str
 ) -> Engine:
     """Return the fastest way to run a network here."""
     if find_spec("openvino") and (device.type == "cpu" or precision == "int8"):
-        return OpenVinoEngine(network, tile_px, precision)
+        engine = OpenVinoEngine(network, tile_px, precision)
+        if precision == "int8":
+            _check_faithful(engine, network, tile_px)
+        return engine
     if precision == "int8":
         raise SetupError("int8 features need OpenVINO, on an x86 processor. Use --precision auto.")
     return TorchEngine(network, tile_px, device, exact=precision == "fp32")

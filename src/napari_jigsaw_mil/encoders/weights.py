@@ -67,7 +67,8 @@ def weights_file(recipe: Recipe, local: Path | None) -> Path:
     path = local or _fetch(name, encoder_entry(name), str(recipe.revision))
     if _sha256(path) != recipe.weights_sha256:
         raise SetupError(
-            f"{path} is not the {name} weights that the model was trained with. Give those with --weights."
+            f"{path} is not the {name} weights that the model was trained with. Give those with "
+            "--weights."
         )
     return path
 
@@ -132,7 +133,8 @@ def _fetch_from_torchvision(name: str, entry: EncoderEntry) -> Path:
             torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True)
     except OSError as error:
         raise SetupError(
-            f"The weights of {name} could not be downloaded. Check the connection, or fetch {url} on another computer and give the file with --weights."
+            f"The weights of {name} could not be downloaded. Check the connection, or fetch {url} "
+            "on another computer and give the file with --weights."
         ) from error
     return path
 

@@ -1,7 +1,9 @@
 """Tiles and hot regions as QuPath GeoJSON and as a TIAToolbox annotation store."""
 
 import json
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +53,13 @@ def _measurements(table: pd.DataFrame) -> list[str]:
 
 
 def write_geojson(bag: Bag, prediction: Prediction, path: Path, *, overwrite: bool) -> None:
-    """Write tiles with their values, in the frame that QuPath shows: cropped to the scanned area."""
+    """Write tiles with their values, in QuPath's frame: cropped to the scanned area."""
     origin = np.array(bag.provenance.origin)
     size = int(bag.tile_size or 1)
     corners = (np.asarray(bag.coords) - origin).tolist()
     tiles = [
-        f'{{"type":"Feature","geometry":{{"type":"Polygon","coordinates":[[[{x},{y}],[{x + size},{y}],'
+        f'{{"type":"Feature","geometry":{{"type":"Polygon","coordinates":'
+        f"[[[{x},{y}],[{x + size},{y}],"
         f"[{x + size},{y + size}],[{x},{y + size}],[{x},{y}]]]}},"
         f'"properties":{{"objectType":"tile","measurements":{values}}}}}'
         for (x, y), values in zip(corners, _measurements(tile_table(bag, prediction)), strict=True)
@@ -95,7 +98,16 @@ def _write_collection(features: list[str], path: Path, overwrite: bool) -> None:
 def write_store(bag: Bag, prediction: Prediction, path: Path, *, overwrite: bool) -> None:
     """Write tiles and hot regions as a TIAToolbox ``SQLiteStore``, in level-0 pixels."""
     storage = import_cleanly("tiatoolbox.annotation.storage")
-    store = storage.SQLiteStore()
+    base: Any = storage.SQLiteStore
+
+    class Store(base):
+        @classmethod
+        def compile_options(cls) -> list[str]:
+            """TIAToolbox's own version needs SQLite extensions, which many Pythons leave out."""
+            with closing(sqlite3.connect(":memory:")) as connection:
+                return [option for (option,) in connection.execute("pragma compile_options")]
+
+    store = Store()
     annotations = [storage.Annotation(*pair) for pair in _shapes(bag, prediction)]
     store.append_many(annotations, keys=[str(number) for number in range(len(annotations))])
     content = store.con.serialize()

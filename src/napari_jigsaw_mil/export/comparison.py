@@ -50,9 +50,12 @@ def comparison_table(
             ]
         )
     caption = (
-        f"{best['evaluated_on'].capitalize()}; {best['n_folds']} folds × {best['n_repeats']}, the same for "
-        "every model. In brackets: 95% bootstrap intervals over patients. Δ is the paired difference from "
-        "the best model; its interval (Bonferroni) and p (Holm) are corrected over all pairs of models."
+        f"{best['evaluated_on'].capitalize()}; {best['n_folds']} folds × {best['n_repeats']}, the "
+        "same for "
+        "every model. In brackets: 95% bootstrap intervals over patients. Δ is the paired "
+        "difference from "
+        "the best model; its interval (Bonferroni) and p (Holm) are corrected over all pairs of "
+        "models."
     )
     markdown = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     return table, "\n\n".join([markdown.rstrip(), caption, *best["cautions"]]) + "\n"

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from qtpy.QtCore import QTimer
 
 from napari_jigsaw_mil.errors import Cancelled, JigsawError, ScaleError, TrainingScaleError
 from napari_jigsaw_mil.gui import parts
@@ -52,9 +51,9 @@ class AnalyseDock(Dock):
         self.state: SlideState | None = None
         self._running: tuple[SlideState, ModelChoice] | None = None
         self._gallery_shows: object = None
-        self._settle = QTimer(self)
-        self._settle.setSingleShot(True)
-        self._settle.timeout.connect(self.guarded(self._run_again))
+        self._gone: list[SlideState] = []
+        self._settle = self.timer(self.guarded(self._run_again))
+        self._sweeper = self.timer(self._sweep)
         self._build()
         self.slides.activated.connect(lambda index: self._select(self.states[index]))
         self.results.activated.connect(self._choose_result)
@@ -234,19 +233,20 @@ class AnalyseDock(Dock):
             self._select(self.states[-1])
 
     def _on_removed(self, event: Any) -> None:
-        for state in [state for state in self.states if state.layer is event.value]:
+        # Not `is`: napari hands a plugin some layers inside a proxy.
+        for state in [state for state in self.states if state.layer == event.value]:
             self.states.remove(state)
+            self._gone.append(state)
             if self._running and self._running[0] is state:
                 self._running = None
                 self.status.job.cancel()
-            # Not now: napari may be part of the way through removing several layers.
-            QTimer.singleShot(0, partial(state.remove, self.viewer))
             if state is self.state:
                 self.state = None
-                caption(self.viewer, "")
-            QTimer.singleShot(0, self._after_removal)
+            self._sweeper.start(0)  # Not now: napari may be part of the way through removing.
 
-    def _after_removal(self) -> None:
+    def _sweep(self) -> None:
+        while self._gone:
+            self._gone.pop().remove(self.viewer)
         self._select(self.state or (self.states[-1] if self.states else None))
 
     def _select(self, state: SlideState | None) -> None:
@@ -308,7 +308,8 @@ class AnalyseDock(Dock):
         overlay.draw(look := self.controls.look())
         if overlay.dependency:
             self.share.say(
-                f"{overlay.dependency.share:.0%} of the picked tile's representation comes from other tiles. Click a tile to pick it."
+                f"{overlay.dependency.share:.0%} of the picked tile's representation comes from "
+                "other tiles. Click a tile to pick it."
             )
         else:
             self.share.say(

@@ -212,7 +212,8 @@ class CohortDock(Dock):
             ]
         )
         self.summary.say(
-            "Held-out results, worst first. Each slide opens with the fold model that did not see it."
+            "Held-out results, worst first. Each slide opens with the fold model that did not "
+            "see it."
         )
 
     def _add(self, entries: list[Entry]) -> None:
@@ -281,7 +282,8 @@ class CohortDock(Dock):
         entry = self._entry(row)
         if entry.source.slide is None:
             self.status.message.say(
-                f"Only the features of {entry.source.slide_id} are at hand. Put its slide in the same folder to see maps.",
+                f"Only the features of {entry.source.slide_id} are at hand. Put its slide in the "
+                "same folder to see maps.",
                 alert=True,
             )
             return

@@ -1,15 +1,21 @@
 """What the three docks share: they scroll, and their work stops when they close."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject, QSize, Qt
+from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
 from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QVBoxLayout, QWidget
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.jobs import Job, JobBar
 
 WIDTH_PX = 340
+
+
+def _undo_all(actions: list[Callable[[], object]], *_: object) -> None:
+    while actions:
+        actions.pop()()
 
 
 class Dock(QScrollArea):
@@ -25,6 +31,7 @@ class Dock(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setMinimumWidth(WIDTH_PX - 20)
         QApplication.instance().aboutToQuit.connect(self.shut)
+        self.destroyed.connect(partial(_undo_all, self._undo))
 
     def fill(self, *widgets: QWidget, stretch: QWidget | None = None) -> None:
         body = QWidget()
@@ -51,6 +58,13 @@ class Dock(QScrollArea):
 
         return run
 
+    def timer(self, action: Callable[[], object]) -> QTimer:
+        """Return a timer that runs an action once after each start."""
+        timer = QTimer(self)
+        timer.setSingleShot(True)
+        timer.timeout.connect(action)
+        return timer
+
     def listen(self, emitter: Any, callback: Callable[..., object]) -> None:
         """Connect to one of the viewer's events for as long as the dock is open."""
         emitter.connect(callback)
@@ -70,8 +84,7 @@ class Dock(QScrollArea):
         """Stop all work and let go of the viewer."""
         for job in self.findChildren(Job):
             job.cancel()
-        while self._undo:
-            self._undo.pop()()
+        _undo_all(self._undo)
 
     def event(self, event: QEvent) -> bool:
         # napari tells a dock nothing when it closes: it only takes away its parent.

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _MOST_BARS = 5
 THUMBNAIL_PX = 40
 _MEANINGS = {
-    "Tile score": "What the slide would score if it were all like this tile. Red is for, blue against.",
+    "Tile score": "The slide's score if it were all like this tile. Red is for, blue against.",
     "Contribution": "Each tile's part of the slide's score. Red is for, blue against.",
     "Attention": "How much each tile counts, whether for or against.",
     "Dependency": "The tiles that shaped the one outlined in green, against an even share.",

@@ -22,7 +22,7 @@ class ModelChoice:
     load: Callable[[], Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class SlideState:
     """All that belongs to one slide layer, so that no slide gets another's results or scale."""
 

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qtpy.QtCore import Qt, QTimer, QUrl
+from qtpy.QtCore import Qt, QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QApplication, QLabel, QListWidget, QListWidgetItem
 from superqt import QCollapsible
@@ -80,10 +80,8 @@ class TrainDock(Dock):
         self._drawn_at = 0.0
         self._comparison: Any = None
         self.checker = Job(self)
-        self.settle = QTimer(self)
-        self.settle.setSingleShot(True)
+        self.settle = self.timer(self._check)
         self._build()
-        self.settle.timeout.connect(self._check)
         self.form.changed.connect(self._on_change)
         self.rivals.itemChanged.connect(lambda _: self._on_change("model"))
         self.checker.happened.connect(self._on_finding)
@@ -97,7 +95,8 @@ class TrainDock(Dock):
         self.form = form = Form(self, "train", "train")
         folder = form.path(
             "folder",
-            "Slides, images or feature files: one sub-folder per class, or any layout with a table.",
+            "Slides, images or feature files: one sub-folder per class, or any layout with a "
+            "table.",
             "d",
         )
         out = form.path(
@@ -207,7 +206,8 @@ class TrainDock(Dock):
         self.findings.show()
         if self.form.chosen("folder") is None:
             self.notes.say(
-                "Choose a folder with one sub-folder of slides per class, or any folder and a table of labels."
+                "Choose a folder with one sub-folder of slides per class, or any folder and a "
+                "table of labels."
             )
             return
         try:
@@ -233,9 +233,8 @@ class TrainDock(Dock):
             self.preview.show()
             self.estimate.say(event.caption)
         elif isinstance(event, survey.Estimate):
-            self.estimate.say(
-                f"{event.caption} Training should take about {duration(event.seconds)}{event.caveat}.".strip()
-            )
+            took = duration(event.seconds)
+            self.estimate.say(f"{event.caption} Training should take about {took}{event.caveat}.")
 
     def _on_check_failed(self, error: BaseException) -> None:
         self.estimate.say("")

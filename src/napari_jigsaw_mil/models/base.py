@@ -186,8 +186,12 @@ class Network(nn.Module):
         """Prepare the dependency maps of one bag, each of which then costs O(N)."""
         return None
 
-    def pace(self, parameter: str) -> float:
-        """Return the share of the learning rate at which a named parameter learns."""
+    def context_rate(self, placed: bool) -> float:
+        """Return the share of the learning rate for layers other than embed, pool and classifier.
+
+        Layers that mix tiles can memorise slides, so they do best when they learn more slowly.
+        ``placed`` says whether the tiles' positions are known.
+        """
         return 1.0
 
     def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:

@@ -70,6 +70,10 @@ class Jigsaw(Network):
         task = supervision(output, batch, targets, weights, training.tile_loss)
         return task + training.jigsaw_lambda * output.disorder
 
+    def context_rate(self, placed: bool) -> float:
+        # Without positions, neighbours are arbitrary and there is little to learn from them.
+        return 0.5 if placed else 0.03
+
     def table(self, batch: Batch) -> Tensor:
         """Return each tile's neighbours under the layout."""
         layout = self.architecture.layout
@@ -80,8 +84,12 @@ class Jigsaw(Network):
         return torch.from_numpy(neighbour_table(bags, self.radius)).to(batch.features.device)
 
 
-def _depthwise(edge: int, width: int) -> nn.Parameter:
-    return nn.Parameter(torch.empty(edge, edge, width).uniform_(-1 / edge, 1 / edge))
+def _silent(inputs: int, outputs: int) -> nn.Linear:
+    """A layer that starts at zero, so that context enters only as far as it is learned."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 class ConvBlock(nn.Module):
@@ -89,9 +97,9 @@ class ConvBlock(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.kernel = _depthwise(3, width)
+        self.kernel = nn.Parameter(torch.empty(3, 3, width).uniform_(-1 / 3, 1 / 3))
         self.bias = nn.Parameter(torch.zeros(width))
-        self.pointwise = nn.Linear(width, width)
+        self.pointwise = _silent(width, width)
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
         around = convolve(normalised(h), self.kernel.flatten(0, 1), table)
@@ -151,7 +159,7 @@ class LandmarkAttention(nn.Module):
         super().__init__()
         self.landmarks = nn.Parameter(torch.randn(1, heads, landmarks, width // heads))
         self.qkv = nn.Linear(width, 3 * heads * (width // heads))
-        self.out = nn.Linear(heads * (width // heads), width)
+        self.out = _silent(heads * (width // heads), width)
 
     def split(self, h: Tensor) -> Tensor:
         """Return (N, 3, heads, d)."""
@@ -180,7 +188,7 @@ class Ppeg(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.kernels = nn.ParameterList(_depthwise(edge, width) for edge in (7, 5, 3))
+        self.kernels = nn.ParameterList(torch.zeros(edge, edge, width) for edge in (7, 5, 3))
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_jigsaw_mil.devices import cpu_has_bf16
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.models.augment import augment
 from napari_jigsaw_mil.models.base import Architecture, Batch, Embedding, dropout_mask
@@ -65,7 +66,7 @@ class PixelEmbedding(Embedding):
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and cpu_has_bf16()
 
 
 def _backbone(name: str, edge: int) -> tuple[nn.Module, int]:

@@ -45,6 +45,9 @@ class SaAbMilp(Network):
         hidden, evidence = mixed.split([self.pool.v.out_features, self.architecture.outputs], 1)
         return self.pooled(evidence, self.pool.from_hidden(hidden + self.pool.v.bias, batch), batch)
 
+    def context_rate(self, placed: bool) -> float:
+        return 0.1
+
     def dependencies(self, batch: Batch) -> Dependencies:
         h = self.embed(batch)
         q, k = self.kernel.prepare(self.query(h), self.key(h))

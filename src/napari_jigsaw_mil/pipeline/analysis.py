@@ -65,7 +65,7 @@ class Analysis:
         return self.model.dependencies(self.bag)
 
     def dependency(self, tile: int) -> Dependency | None:
-        """Return which tiles shaped one tile, or None for a model in which tiles do not interact."""
+        """Return which tiles shaped one tile, or None where tiles do not interact."""
         return self._dependencies(tile) if self._dependencies else None
 
     def save_maps(
@@ -94,7 +94,8 @@ def model_recipe(model: Model, scan: Scan, options: Predicting) -> Recipe:
     """Return how a slide must be encoded for a model."""
     if model.provenance.recipe is None:
         raise JigsawError(
-            f"The model was trained on another tool's features, so it cannot read the slide {scan.name}. Give feature files made the same way."
+            "The model was trained on another tool's features, so it cannot read the slide "
+            f"{scan.name}. Give feature files made the same way."
         )
     return recipe_for(model.provenance.recipe, model.provenance.slide_mpp, scan.mpp, options)
 
@@ -171,7 +172,8 @@ def _check_fits(model: Model, bag: Bag, source: Source, options: Predicting) -> 
         )
     if difference := misfit(bag.features.shape[1], have, model.architecture.features, wanted):
         raise JigsawError(
-            f"The features of {source.slide_id} do not fit the model: they have {difference}. Extract them as the model's were."
+            f"The features of {source.slide_id} do not fit the model: they have {difference}. "
+            "Extract them as the model's were."
         )
 
 
@@ -196,7 +198,8 @@ def _placed(bag: Bag, scan: Scan | None, mpp: float | None, options: Predicting)
         )
     if (np.asarray(placed.coords).max(0) >= slide.size).any():
         raise JigsawError(
-            f"The tiles of these features lie outside {slide.name}. Check its scale, and that they belong together."
+            f"The tiles of these features lie outside {slide.name}. Check its scale, and that "
+            "they belong together."
         )
     return placed
 

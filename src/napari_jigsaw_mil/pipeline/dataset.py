@@ -28,7 +28,10 @@ from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Recipe, Runtime, Tiling
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
-OWN_PATIENT = "No patients are known, so each slide counted as its own patient. If some slides share a patient, the figures are too good: give --patient-column or --patient-pattern."
+OWN_PATIENT = (
+    "No patients are known, so each slide counted as its own patient. If some slides share a "
+    "patient, the figures are too good: give --patient-column or --patient-pattern."
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ class Cohort:
                 or len({self.members[n].split for n in bag}) > 1
             ):
                 raise JigsawError(
-                    f"The slides of {self.members[bag[0]].patient_id} differ in label or split, so they cannot form one bag. Leave out --patient-bags."
+                    f"The slides of {self.members[bag[0]].patient_id} differ in label or split, "
+                    "so they cannot form one bag. Leave out --patient-bags."
                 )
         return [bag[0] for bag in self.bags]
 
@@ -138,7 +142,9 @@ class Cohort:
             )
         if (fewest := min(count["patients"] for count in self.counts().values())) < 20:
             cautions.append(
-                f"With only {fewest} patients{' in the smallest class' if self.classes else ''}, the estimate is worth little: other patients could give very different figures, even outside the intervals."
+                f"With only {fewest} patients{' in the smallest class' if self.classes else ''}, "
+                "the estimate is worth little: other patients could give very different figures, "
+                "even outside the intervals."
             )
         if copies := len(self.stored) - len({stored.content for stored in self.stored}):
             cautions.append(
@@ -172,10 +178,12 @@ def read_cohort(inputs: StrPath | Iterable[StrPath], options: Mapping[str, Any])
     labelling, evaluation = Labelling.pick(options), Evaluation.pick(options)
     labelled = label_slides(discover(inputs), labelling, evaluation)
     members = [member for member in labelled.members if member.label is not None]
+    members.sort(key=lambda member: member.source.slide_id)  # Folds must not follow the layout.
     left_out = {m.source.slide_id: "no label" for m in labelled.members if m.label is None}
     if not members:
         raise JigsawError(
-            "No slide has a label. Put the slides in one sub-folder per class, or give a table with --labels and --target."
+            "No slide has a label. Put the slides in one sub-folder per class, or give a table "
+            "with --labels and --target."
         )
     notes = list(labelled.notes)
     if left_out:
@@ -222,7 +230,8 @@ def with_features(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Pr
             )
         ):
             raise JigsawError(
-                f"The features of {member.source.slide_id} do not fit the others: they have {difference}. Train on one kind."
+                f"The features of {member.source.slide_id} do not fit the others: they have "
+                f"{difference}. Train on one kind."
             )
         if result:
             members.append(member)

@@ -77,8 +77,10 @@ def _device() -> str:
 
 
 def _runtime() -> str:
-    abilities = import_openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return f"OpenVINO, {'with' if 'BF16' in abilities else 'without'} bf16"
+    from napari_jigsaw_mil.devices import cpu_has_bf16
+
+    import_openvino().Core()
+    return f"OpenVINO, {'with' if cpu_has_bf16() else 'without'} bf16"
 
 
 def _readers() -> str:

@@ -134,7 +134,8 @@ def encode_slide(
                 done, damaged = done + asked, damaged + asked - len(rows)
                 if damaged > allowed:
                     raise JigsawError(
-                        f"Over {MAX_DAMAGED_SHARE:.0%} of the tiles of {slide.name} are damaged. Copy or scan it again."
+                        f"Over {MAX_DAMAGED_SHARE:.0%} of the tiles of {slide.name} are damaged. "
+                        "Copy or scan it again."
                     )
                 progress.step(f"Encoding {scan.name}", done, len(coords))
                 if watch and done > damaged:

@@ -293,7 +293,8 @@ def _members(
         return labelled.members
     if labelled.target:
         raise JigsawError(
-            f"The labels {listing(unknown)} of the column {labelled.target!r} are not classes of the model ({', '.join(model.classes)}). Rename them, or give --target."
+            f"The labels {listing(unknown)} of the column {labelled.target!r} are not classes of "
+            f"the model ({', '.join(model.classes)}). Rename them, or give --target."
         )
     return [replace(member, label=None) for member in labelled.members]
 

@@ -62,7 +62,7 @@ def each_slide(
     runtime: Runtime,
     progress: Progress,
 ) -> Iterator[Outcome[Result]]:
-    """Yield each slide's outcome. Two run at once, so that opening one overlaps encoding another."""
+    """Yield each slide's outcome. Two run at once, so that opening overlaps encoding."""
     return spread("Slides", partial(_attempt, function), sources, runtime, progress, threads=2)
 
 

@@ -126,7 +126,8 @@ def _usable(
             unreadable.append(str(error))
     if names := [source.slide_id for source in unscaled]:
         progress.note(
-            f"{len(names)} slides have no scale ({listing(names, 2)}). Give their µm/px, or use native pixels."
+            f"{len(names)} slides have no scale ({listing(names, 2)}). Give their µm/px, or use "
+            "native pixels."
         )
         progress.show(Unscaled(names))
     if unreadable:

@@ -231,10 +231,8 @@ def _cross_validate(
         targets.tolist(),
         folds.assignment.tolist(),
     )
-    folder = (
-        workspace.folder
-        / f"{training.model}-{digest(data, runtime.weights, asdict(architecture), asdict(training), cohort.evaluation.seed, versions())}"
-    )
+    how = (runtime.weights, asdict(architecture), asdict(training), cohort.evaluation.seed)
+    folder = workspace.folder / f"{training.model}-{digest(data, how, versions())}"
     jobs = [job for job in folds.jobs if not fold_file(folder, job).exists()]
     if finished := len(folds.jobs) - len(jobs):
         progress.note(

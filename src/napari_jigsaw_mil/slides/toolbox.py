@@ -23,7 +23,8 @@ def reader_class(name: str) -> Any:
         base = getattr(import_cleanly("tiatoolbox.wsicore.wsireader"), name)
     except ImportError as error:
         raise JigsawError(
-            f"Reading slides needs TIAToolbox, which fails to load: {error}. Run `jigsaw-mil doctor`."
+            f"Reading slides needs TIAToolbox, which fails to load: {error}. Run `jigsaw-mil "
+            "doctor`."
         ) from error
 
     class Reader(base):  # type: ignore[valid-type, misc]

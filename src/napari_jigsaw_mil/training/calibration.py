@@ -70,7 +70,7 @@ def fit_calibration(
 def _slope_and_intercept(
     logits: np.ndarray, targets: np.ndarray, counts: np.ndarray
 ) -> tuple[float, tuple[float, ...]]:
-    """Platt's softened targets and a weak prior keep a few separable slides from giving certainty."""
+    """Platt's softened targets and a weak prior keep a few slides from giving certainty."""
     doubt = (1 / (counts[targets] + 2))[:, None]
     soft = np.where(np.eye(len(counts), dtype=bool)[targets], 1 - doubt, doubt / (len(counts) - 1))
     prior = np.log(counts)

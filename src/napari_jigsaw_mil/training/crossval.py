@@ -104,7 +104,7 @@ def read_fold(experiment: Experiment, folder: Path, job: tuple[int, int]) -> Fol
 
 @dataclass(frozen=True)
 class Assessment:
-    """Held-out results for every bag, the model's calibration, and the one that scored each fold."""
+    """Every bag's held-out result, the model's calibration, and that of each fold."""
 
     scored: Scored
     calibration: Calibration

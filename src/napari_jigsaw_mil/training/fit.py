@@ -141,12 +141,14 @@ class _Learner:
         )
 
     def _parameter_groups(self) -> list[dict[str, object]]:
+        placed = self.lesson.store[int(self.lesson.train[0])][1] is not None
+        context = self.training.context_rate or self.network.context_rate(placed)
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in self.network.named_parameters():
-            pretrained = self.lesson.starting_encoder and name.startswith("embed.backbone")
-            groups.setdefault(
-                FINE_TUNING_RATE if pretrained else self.network.pace(name), []
-            ).append(parameter)
+            pace = 1.0 if name.startswith(("embed.", "pool.", "classifier.")) else context
+            if self.lesson.starting_encoder and name.startswith("embed.backbone"):
+                pace = FINE_TUNING_RATE
+            groups.setdefault(pace, []).append(parameter)
         return [{"params": parameters, "pace": pace} for pace, parameters in groups.items()]
 
     def run_epoch(self, epoch: int) -> float:
@@ -193,7 +195,7 @@ class _Learner:
         )
 
     def _varied(self, features: Tensor, cells: Cells | None) -> tuple[Tensor, Cells | None]:
-        """Sample a bag that is too large, and turn or mirror its grid: a slide has no up or left."""
+        """Sample a bag that is too large, and turn or mirror its grid, as a slide has no up."""
         share = self.random.uniform(0.75, 1) if "subset" in self.augment else 1
         if (count := min(math.ceil(share * len(features)), self.max_tiles)) < len(features):
             keep = np.sort(self.random.choice(len(features), count, replace=False))

@@ -72,7 +72,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Dependency:
-    """(N,) weights, summing to 1, of the tiles that shaped one tile, and the others' share in it."""
+    """(N,) weights, summing to 1, of the tiles that shaped one, and the others' share in it."""
 
     tile: int
     weights: np.ndarray
@@ -137,7 +137,7 @@ class Model:
         )
 
     def dependencies(self, bag: Bag) -> Callable[[int], Dependency] | None:
-        """Return a function from a tile to its dependency map, or None where tiles do not interact."""
+        """Return a function from a tile to its map, or None where tiles do not interact."""
         batch = self._batch(bag, None)
         with torch.no_grad():
             folds = [fold for network in self.networks if (fold := network.dependencies(batch))]

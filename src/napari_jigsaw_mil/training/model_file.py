@@ -107,6 +107,7 @@ def load_model(path: files.StrPath) -> Model:
             raise ValueError("its classes do not fit its weights")
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise JigsawError(
-            f"{file} is damaged or is not a jigsaw-mil model ({str(error)[:100].strip()}). Copy it again."
+            f"{file} is damaged or is not a jigsaw-mil model ({str(error)[:100].strip()}). Copy "
+            "it again."
         ) from error
     return model

@@ -47,7 +47,8 @@ class Novelty:
     def limited_by(self, held_out: np.ndarray) -> "Novelty":
         """Set the limit from held-out distances: their quantile, or more where they are few."""
         logs, n = np.log(held_out), len(held_out)
-        margin = stats.t.ppf(1 - _FALSE_ALARMS, n - 1) * logs.std(ddof=1) * np.sqrt(1 + 1 / n)
+        alarms = _FALSE_ALARMS * min(1, n / 40)  # A few slides understate the tail.
+        margin = stats.t.ppf(1 - alarms, n - 1) * logs.std(ddof=1) * np.sqrt(1 + 1 / n)
         return replace(
             self, limit=np.exp([max(np.quantile(logs, 1 - _FALSE_ALARMS), logs.mean() + margin)])
         )

@@ -1,0 +1,187 @@
+"""Cross-validated accuracy on real data, with the default training settings.
+
+Defaults were chosen on seeds 100 and 101; this reports seeds 0 to 2. Finished runs are reused.
+"""
+
+import argparse
+import hashlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+import napari_jigsaw_mil as jm
+from benchmarks.common import header, real_data, row
+from napari_jigsaw_mil.catalogue import MODELS
+
+BREAST = {"native": True, "tile_px": 128}
+COLON = {"native": True, "tile_px": 50, "encoder": "swin-t", "flips": True, "tissue": "all"}
+
+
+def breast(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
+    return real_data() / "breast", BREAST
+
+
+def breast_by_batch(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
+    """The first two parts of a name identify the scan batch."""
+    return real_data() / "breast", BREAST | {"patient_pattern": "^([^_]+_[^_]+)"}
+
+
+def colon(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
+    return real_data() / "colon" / "images", COLON | {
+        "labels": real_data() / "colon" / "labels.csv"
+    }
+
+
+def _lung_table() -> pd.DataFrame:
+    """A quarter of the patients, picked by a hash of their id, had no part in choosing defaults."""
+    table = pd.read_csv(real_data() / "tcga_lung" / "labels.csv")
+    aside = [hashlib.sha256(case.encode()).digest()[0] % 4 == 0 for case in table["case_id"]]
+    return table.assign(split=np.where(aside, "test", "train"))
+
+
+def _lung(
+    work: Path, name: str, table: pd.DataFrame, **options: Any
+) -> tuple[Path, dict[str, Any]]:
+    table.to_csv(path := work / f"{name}.csv", index=False)
+    return real_data() / "tcga_lung" / "bags", {"labels": path, **options}
+
+
+def lung(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
+    return _lung(work, "lung", _lung_table())
+
+
+def lung_development(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
+    return _lung(work, "development", _lung_table().query("split == 'train'"))
+
+
+def lung_set_aside(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
+    return _lung(work, "split", _lung_table(), split_column="split")
+
+
+def prostate(work: Path, seed: int, count: int = 60, folds: int = 3) -> tuple[Path, dict[str, Any]]:
+    """Bags of 100 × 50 tiles; in half, one block of 12 to 49 is tumour. Folds share no tile."""
+    folder, random, rows = work / f"prostate-{seed}", np.random.default_rng(seed), []
+    folder.mkdir(exist_ok=True)
+    pools = {
+        name: random.permutation(tiles)
+        for name, tiles in np.load(real_data() / "prostate" / "resnet18_tile_features.npz").items()
+    }
+    coords = np.column_stack(np.divmod(np.arange(5000), 100)[::-1])
+    for number in range(count):
+        fold = number // 2 % folds
+        features = random.choice(
+            np.concatenate([pools[name][fold::folds] for name in ("gland", "nongland")]), 5000
+        )
+        corner, size = random.integers((93, 43)), random.integers((4, 3), 8) * (number % 2)
+        tumour = ((coords >= corner) & (coords < corner + size)).all(1)
+        features[tumour] = random.choice(pools["tumor"][fold::folds], tumour.sum())
+        with h5py.File(folder / f"{number}.h5", "w") as file:
+            file["features"], file["coords"], file["tumour"] = features, coords, tumour
+        rows.append((number, number % 2, f"pool {fold}"))
+    pd.DataFrame(rows, columns=["slide", "label", "fold"]).to_csv(
+        folder / "labels.csv", index=False
+    )
+    return folder, {"labels": folder / "labels.csv", "split_column": "fold"}
+
+
+def epithelial_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
+    nuclei = pd.read_csv(real_data() / "colon" / "nuclei.csv").query("type == 'epithelial'")
+    centres = nuclei.loc[nuclei["slide_id"] == path.stem, ["x", "y"]].to_numpy() - 1
+    return (
+        ((centres >= bag.coords[:, None]) & (centres < bag.coords[:, None] + bag.tile_size))
+        .all(2)
+        .any(1)
+    )
+
+
+def tumour_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
+    with h5py.File(path) as file:
+        return file["tumour"][:]
+
+
+DATA = {
+    f.__name__: f
+    for f in (breast, breast_by_batch, colon, lung, lung_development, lung_set_aside, prostate)
+}
+TILE_LABELS = {"colon": epithelial_tiles, "prostate": tumour_tiles}
+
+
+def tile_auc(run: jm.Run, truth: Callable[[Path, jm.Bag], np.ndarray]) -> float:
+    """Rank each slide's tiles with the fold model that did not see it, and average over slides."""
+    aucs = []
+    for slide in (slide for slide in run.record["slides"] if slide["label"] == "1"):
+        path = Path(slide["slide"] or slide["features"])
+        analysis = jm.analyse(run.unseen_by(slide), path)
+        if 0 < (labels := truth(path, analysis.bag)).mean() < 1:
+            aucs.append(roc_auc_score(labels, analysis.prediction.scores[:, 1]))
+    return float(np.mean(aucs))
+
+
+def trained(work: Path, data: str, variant: str, seed: int) -> tuple[jm.Run, float]:
+    """``variant`` is a model, then any ``:option=value``. Returns the run and its seconds."""
+    model, *changes = variant.split(":")
+    folder = work / f"{data}-{variant.replace(':', '-')}-{seed}"
+    peer = MODELS[model].compare_only
+    if not (folder / "seconds").exists():
+        inputs, options = DATA[data](work, seed)
+        options = (
+            options
+            | {"seed": seed, "overwrite": True}
+            | {k: float(v) if "." in v else int(v) for k, v in (c.split("=") for c in changes)}
+        )
+        marks: dict[str, list[float]] = {}
+        progress = jm.Progress(
+            lambda e: marks.setdefault(getattr(e, "task", ""), []).append(time.perf_counter())
+        )
+        if peer:  # torchmil's models run in comparisons only.
+            jm.compare(inputs, folder, [model, "instance-mean"], progress=progress, **options)
+        else:
+            jm.train(inputs, folder, model=model, progress=progress, **options)
+        (folder / "seconds").write_text(str(np.ptp(marks[f"Folds of {model}"])))
+    return jm.load_run(folder / model if peer else folder), float((folder / "seconds").read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for the runs")
+    parser.add_argument(
+        "--data", default="breast,breast_by_batch,colon,lung,prostate", help=", ".join(DATA)
+    )
+    parser.add_argument(
+        "--models", default="jigsaw-cnn", help="such as jigsaw-cnn:jigsaw_lambda=0,torchmil-abmil"
+    )
+    parser.add_argument("--seeds", default="0,1,2")
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    header("Data", "Model", "Seeds", "AUC (least to most)", "Accuracy", "Tile AUC", "Training, s")
+    for data in given.data.split(","):
+        for variant in given.models.split(","):
+            runs, took = zip(
+                *(trained(given.work, data, variant, int(seed)) for seed in given.seeds.split(",")),
+                strict=True,
+            )
+            auc, accuracy = ([run.metrics[name] for run in runs] for name in ("auc", "accuracy"))
+            tiles = (
+                f"{np.mean([tile_auc(run, TILE_LABELS[data]) for run in runs]):.3f}"
+                if data in TILE_LABELS and runs[0].model_path.exists()
+                else ""
+            )
+            row(
+                data,
+                variant,
+                len(runs),
+                f"{np.mean(auc):.3f} ({min(auc):.3f} to {max(auc):.3f})",
+                f"{np.mean(accuracy):.3f}",
+                tiles,
+                float(np.mean(took)),
+            )
+
+
+if __name__ == "__main__":
+    main()

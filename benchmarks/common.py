@@ -1,0 +1,85 @@
+"""What the benchmarks share: timing, memory, generated inputs and printing."""
+
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def real_data() -> Path:
+    if not (folder := os.environ.get("JIGSAW_MIL_TEST_DATA")):
+        sys.exit("This needs real data: set JIGSAW_MIL_TEST_DATA (see docs/architecture.md).")
+    return Path(folder)
+
+
+def row(*cells: object) -> None:
+    """Print a line of a Markdown table."""
+    texts = (
+        f"{c:,.0f}"
+        if isinstance(c, float) and c >= 100
+        else f"{c:.3g}"
+        if isinstance(c, float)
+        else str(c)
+        for c in cells
+    )
+    print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def header(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def seconds(work: Callable[[], object], best_of: int = 1) -> float:
+    times = []
+    for _ in range(best_of):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a new process, so that its memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_gb() -> float:
+    """Return this process's highest resident memory. Linux only."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
+def lattice(count: int, size: int = 448) -> np.ndarray:
+    """Return the corners of tiles that fill a square."""
+    return np.column_stack(np.divmod(np.arange(count), int(np.ceil(count**0.5)))[::-1]) * size
+
+
+def generated_slide(path: Path, tiles: int, mpp: float, seed: int = 7) -> Path:
+    """Write a JPEG pyramid that has about so many tissue tiles at 0.5 µm/px."""
+    from napari_jigsaw_mil.slides.synthetic import draw_slide, write_pyramid
+
+    edge = int(6.6 * 112 / mpp) * 2
+    piece, across = (
+        draw_slide(seed, (edge, edge), mpp, lesion=True)[0],
+        max(1, round((tiles / 105) ** 0.5)),
+    )
+    write_pyramid(path, np.tile(piece, (across, across, 1)), mpp)
+    return path
+
+
+def quick_model(folder: Path, name: str = "jigsaw-cnn", **options: Any) -> Any:
+    """Train a five-fold model on the sample slides, briefly: its speed is that of any other."""
+    import napari_jigsaw_mil as jm
+
+    slides = Path(__file__).parents[1] / "sample_data" / "slides"
+    return jm.train(
+        slides, folder / name, labels=slides / "labels.csv", model=name, **{"epochs": 1, **options}
+    )

@@ -1,0 +1,213 @@
+"""How time and memory grow: each job at its usual size and at ten times that."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+import napari_jigsaw_mil as jm
+from benchmarks.common import (
+    alone,
+    generated_slide,
+    header,
+    lattice,
+    peak_gb,
+    quick_model,
+    row,
+    seconds,
+)
+from benchmarks.extraction import encoder_alone
+from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.cohort.labels import label_slides
+from napari_jigsaw_mil.models.base import build_network
+from napari_jigsaw_mil.progress import Step
+from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling
+from napari_jigsaw_mil.slides.arrays import array_levels
+from napari_jigsaw_mil.slides.slide import Slide
+from napari_jigsaw_mil.slides.synthetic import draw_slide
+from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue, tiles_on
+
+COMMAND = [sys.executable, "-m", "napari_jigsaw_mil"]
+
+
+def random_bag(tiles: int) -> jm.Bag:
+    return jm.Bag(
+        np.random.default_rng(0).random((tiles, 512), np.float32), lattice(tiles), 448, 448
+    )
+
+
+def write_cohort(folder: Path, slides: int, tiles: int, width: int) -> Path:
+    random = np.random.default_rng(0)
+    for number in range(slides):
+        (folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        with h5py.File(folder / str(number % 2) / f"{number}.h5", "w") as file:
+            file["features"], file["coords"] = (
+                random.random((tiles, width), np.float32),
+                lattice(tiles),
+            )
+    return folder
+
+
+def predict_large(path: Path, name: str, tiles: int) -> tuple[float, float]:
+    model = jm.load_model(path)
+    architecture = replace(model.architecture, name=name)
+    model = replace(
+        model, networks=tuple(build_network(architecture, seed).eval() for seed in range(5))
+    )
+    model.predict(random_bag(100))
+    bag = random_bag(tiles)
+    return seconds(lambda: model.predict(bag)), peak_gb()
+
+
+def prediction(folder: Path) -> None:
+    path, rate = quick_model(folder).model_path, encoder_alone(Tiling(), Runtime())[0]
+    header("Model, five folds", "Tiles", "Seconds", "Of the time to encode them", "Peak GB")
+    for name in (name for name, entry in MODELS.items() if not entry.compare_only):
+        tiles = 50_000 if name.startswith("sa-") else 200_000
+        took, peak = alone(predict_large, path, name, tiles)
+        row(name, f"{tiles:,}", took, f"{took * rate / tiles:.1%}", peak)
+
+
+def growth(folder: Path) -> None:
+    header("Job", "Usual size", "Seconds", "Ten times that, seconds")
+    model, piece = (
+        jm.load_model(quick_model(folder).model_path),
+        draw_slide(0, (1000, 1000), 8, lesion=False)[0],
+    )
+
+    def tissue(factor: int) -> float:
+        overview = np.tile(piece, (1, 1, 1) if factor == 1 else (2, 5, 1))
+        slide = Slide(
+            "",
+            array_levels(
+                "",
+                [
+                    np.broadcast_to(np.uint8(0), (len(overview) * 32, overview.shape[1] * 32, 3)),
+                    overview,
+                ],
+                "YXS",
+            ),
+        )
+        grid = Lattice(448, 448, 224)
+        return seconds(
+            lambda: tiles_on(
+                slide,
+                grid,
+                (found := detect_tissue(slide, grid, "auto", jm.Progress())).mask,
+                found.downsample,
+            )
+        )
+
+    def maps(factor: int) -> float:
+        bag = random_bag(10_000 * factor)
+        analysis = jm.Analysis(f"maps{factor}", model, bag, model.predict(bag))
+        return seconds(lambda: analysis.save_maps(folder))
+
+    def table(factor: int) -> float:
+        names = [f"slide-{number}" for number in range(50_000 * factor)]
+        pd.DataFrame(
+            {"slide": names, "patient": [n[:-1] for n in names], "label": [n[-1] for n in names]}
+        ).to_csv(folder / "t.csv", index=False)
+        sources = [Source(name, folder / f"{name}.svs") for name in names[::10]]
+        return seconds(
+            lambda: label_slides(sources, Labelling(labels=folder / "t.csv"), Evaluation())
+        )
+
+    def report(factor: int) -> float:
+        marks: list[float] = []
+        progress = jm.Progress(
+            lambda event: (
+                isinstance(event, Step)
+                and event.task == "Writing results"
+                and marks.append(time.perf_counter())
+            )
+        )
+        jm.train(
+            write_cohort(folder / f"in{factor}", 500 * factor, 4, 16),
+            folder / f"run{factor}",
+            model="abmilp",
+            epochs=1,
+            progress=progress,
+        )
+        return marks[-1] - marks[0]
+
+    for title, size, job in (
+        ("Tissue detection", "1 gigapixel", tissue),
+        ("Tile table, GeoJSON and picture", "10,000 tiles", maps),
+        ("Label table", "50,000 rows", table),
+        ("Metrics, model and report", "500 slides", report),
+    ):
+        row(title, size, job(1), job(10))
+    slides = [generated_slide(folder / f"s{tiles}.tiff", tiles, 0.5) for tiles in (400, 4000)]
+    for title in ("First predict, cold process", "Second predict, cold process"):
+        commands = [
+            [
+                *COMMAND,
+                "predict",
+                folder / "jigsaw-cnn",
+                slide,
+                "--out",
+                folder / "p.csv",
+                "--overwrite",
+                "--cache",
+                folder,
+            ]
+            for slide in slides
+        ]
+        row(
+            title,
+            "400 tiles",
+            *(
+                seconds(lambda c=c: subprocess.run(c, check=True, capture_output=True))
+                for c in commands
+            ),
+        )
+    row(
+        "`jigsaw-mil --help`",
+        "",
+        seconds(lambda: subprocess.run([*COMMAND, "--help"], check=True, capture_output=True), 3),
+        "",
+    )
+
+
+def small_images(folder: Path) -> None:
+    image = draw_slide(5, (4000, 4000), lesion=True)[0]
+    for number, (x, y) in enumerate(np.random.default_rng(0).integers(1100, 2450, (1000, 2))):
+        Image.fromarray(image[y : y + 448, x : x + 448]).save(folder / f"{number}.jpg", quality=90)
+    rate = encoder_alone(Tiling(), Runtime())[0]
+    took = seconds(
+        lambda: jm.extract(folder, folder / ".out", native=True, cache=folder / ".cache")
+    )
+    tiles = sum(len(jm.read_features(path)) for path in (folder / ".out").iterdir())
+    header("1,000 images of 448 px", "Tiles/s", "Encoder alone", "Share")
+    row(f"{tiles:,} tiles", tiles / took, rate, f"{tiles / took / rate:.0%}")
+
+
+def train_large(cohort: Path) -> tuple[float, float]:
+    return seconds(lambda: jm.train(cohort, cohort.with_name("run"), epochs=1, folds=2)), peak_gb()
+
+
+def out_of_memory(folder: Path) -> None:
+    cohort = write_cohort(folder / "in", 400, 5000, 1024)
+    header("Features on disk, GB", "Seconds for 2 folds of 1 epoch", "Peak GB")
+    row(
+        sum(path.stat().st_size for path in cohort.rglob("*.h5")) / 1e9, *alone(train_large, cohort)
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (prediction, growth, small_images, out_of_memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    for part in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as temporary:
+            parts[part](Path(temporary))
