@@ -20,7 +20,8 @@ from benchmarks.common import header, real_data, row
 from napari_jigsaw_mil.catalogue import MODELS
 
 BREAST = {"native": True, "tile_px": 128}
-COLON = {"native": True, "tile_px": 50, "encoder": "swin-t", "flips": True, "tissue": "all"}
+# Tiles of 50 px, enlarged to 128 for the encoder.
+COLON = {"slide_mpp": 0.55, "mpp": 0.215, "tile_px": 128, "flips": True, "tissue": "all"}
 
 
 def breast(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:

@@ -53,7 +53,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "models": ["abmilp", *KERNELS, *BASELINES],
     },
     "short": {
-        "mnist": {"learning_rate": 1e-3, "epochs": 15},
+        "mnist": {"learning_rate": 5e-4, "epochs": 15},
         "histology": {"learning_rate": 5e-4, "epochs": 20, "folds": 5, "max_tiles": 192},
         "sizes": [50, 200, 500],
         "models": ["abmilp", "sa-abmilp"],

@@ -191,7 +191,11 @@ class Training(Options):
     """Model and training"""
 
     model: str = option("jigsaw-cnn", "Network that combines a slide's tiles.", choices=MODELS)
-    epochs: int = option(15, "Passes over the training slides.", within=(1, 10_000))
+    epochs: int | None = option(
+        None,
+        "Passes over the training slides. Default: 15, falling to 8 for large cohorts.",
+        within=(1, 10_000),
+    )
     learning_rate: float = option(1e-3, "Peak learning rate of AdamW.", within=(1e-6, 1))
     context_rate: float | None = option(
         None,
@@ -229,7 +233,7 @@ class Training(Options):
         choices=("attention", "mean"),
     )
     bags_per_step: int | None = option(
-        None, "Bags in a training step. Default: 1 to 16, more for more slides.", within=(1, 256)
+        None, "Bags in a training step. Default: 2 to 16, more for more slides.", within=(1, 256)
     )
     patience: int | None = option(
         None,
@@ -250,6 +254,10 @@ class Training(Options):
             raise JigsawError(
                 f"--augment takes {', '.join(AUGMENTATIONS)} or none, not {min(unknown)!r}."
             )
+
+    def epochs_for(self, bags: int) -> int:
+        """Return the epochs for a number of training bags. More bags need fewer passes."""
+        return self.epochs or min(15, max(8, 4500 // bags))
 
     @property
     def augmentations(self) -> tuple[str, ...]:

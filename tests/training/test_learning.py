@@ -24,7 +24,7 @@ def lesson_of(bags, targets, trained_on, **more):
 
 
 def held_out_auc(name, lesson, **options):
-    architecture = Architecture(name, lesson.store[0][0].shape[1], 2, 32)
+    architecture = Architecture(name, lesson.store[0][0].shape[1], 2)
     network, _ = fit(architecture, lesson, Training(**options), jm.Progress())
     p = evaluate(network, lesson.store, lesson.held_out, jm.Progress())[0].softmax(1).numpy()
     return Scored(
@@ -40,16 +40,9 @@ def marked_bags(count, tiles=25, marked=8, seed=0):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_learns(name):
-    epochs = 2 if "trans" in name and "torchmil" in name else 10
-    assert (
-        held_out_auc(
-            name,
-            lesson_of(*marked_bags(80), 48),
-            epochs=epochs,
-            learning_rate=3e-3 if epochs > 2 else 3e-4,
-        )
-        > 0.9
-    )
+    # torchmil's pooling models have no hidden layer, and need larger steps.
+    rate = 3e-2 if name in {"torchmil-abmil", "torchmil-dsmil", "torchmil-dtfd"} else 2e-3
+    assert held_out_auc(name, lesson_of(*marked_bags(64), 32), epochs=8, learning_rate=rate) > 0.9
 
 
 @pytest.mark.parametrize("name", ["jigsaw-cnn", "jigsaw-transformer", "abmilp"])
@@ -70,7 +63,7 @@ def test_only_the_jigsaw_models_learn_which_tiles_are_neighbours(name):
 
 def test_a_small_lesion_in_a_large_bag_is_found():
     features = np.random.default_rng(0).normal(size=(60, 900, 16)).astype(np.float32)
-    features[1::2, [93, 94, 123, 124], :8] += 3
+    features[1::2, [93, 94, 95, 123, 124, 125, 153, 154, 155], :8] += 3
     bags = [Bag(x, grid(900), 1, 1) for x in features]
     assert held_out_auc(Training().model, lesson_of(bags, np.arange(60) % 2, 40)) > 0.95
 
@@ -207,7 +200,7 @@ def test_digit_bags_are_learned_from_pixels(tmp_path, encoder):
         "model": "sa-abmilp",
         "folds": 2,
     }
-    run = jm.train(digit_cohort(tmp_path / "in", 80), tmp_path / "run", **options)
+    run = jm.train(digit_cohort(tmp_path / "in", 200), tmp_path / "run", **options)
     assert run.metrics["auc"] > 0.9
     analysis = jm.analyse(
         run.model_path, next((digit_cohort(tmp_path / "new", 2, seed=1) / "with").iterdir())

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 # Keeps the gradient of a distance finite where two tiles are identical.
 EPSILON = 1e-6
@@ -23,11 +23,16 @@ class Kernel(nn.Module):
             start = 1.0 if name == "module" else 8 / dimensions
             self.log_alpha = nn.Parameter(torch.tensor(math.log(start)))
 
+    @property
+    def alpha(self) -> Tensor:
+        """α, which stays positive. Kernels without one ignore it."""
+        return getattr(self, "log_alpha", torch.zeros(())).exp()
+
     def prepare(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         """Extend queries and keys so that one matrix product gives the kernel's inner term."""
         if self.name in {"dot", "laplace"}:
             return q, k
-        alpha = self.log_alpha.exp()
+        alpha = self.alpha
         scale = {"rbf": -alpha, "inverse-quadratic": alpha}.get(self.name, torch.ones_like(alpha))
         offset = {"inverse-quadratic": 1.0, "module": EPSILON}.get(self.name, 0.0)
         # ‖q−k‖² = −2⟨q,k⟩ + ‖q‖² + ‖k‖²
@@ -35,11 +40,8 @@ class Kernel(nn.Module):
         queries = [-2 * scale * q, scale * q_squared + offset, scale * torch.ones_like(q_squared)]
         return torch.cat(queries, 1), torch.cat([k, torch.ones_like(k_squared), k_squared], 1)
 
-    def weights(self, q: Tensor, k: Tensor) -> Tensor:
-        """Return β, (M, N), for prepared queries and keys."""
-        return self._scores(q, k).softmax(1)
-
-    def _scores(self, q: Tensor, k: Tensor) -> Tensor:
+    def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
+        """Return (M, N) for prepared queries and keys."""
         if self.name == "laplace":
             from napari_jigsaw_mil.models.manhattan import negative_manhattan
 
@@ -50,9 +52,12 @@ class Kernel(nn.Module):
         if self.name == "inverse-quadratic":
             return inner.reciprocal_()
         if self.name == "module":
-            half = self.log_alpha.exp() / 2
-            return (half * inner.clamp_min_(EPSILON).log()).exp_() - (k[:, -1] + EPSILON) ** half
+            return _Power.apply(inner, alpha / 2) - (k[:, -1] + EPSILON) ** (alpha / 2)
         return inner
+
+    def weights(self, q: Tensor, k: Tensor) -> Tensor:
+        """Return β, (M, N), for prepared queries and keys."""
+        return self.scores(q, k, self.alpha).softmax(1)
 
     def forward(
         self, q: Tensor, k: Tensor, values: Tensor, check: Callable[[], None] = lambda: None
@@ -63,23 +68,61 @@ class Kernel(nn.Module):
         q, k = self.prepare(q, k)
         rows = max(64, _BLOCK_VALUES[q.device.type] // len(k))
         if len(q) <= rows:
-            return self._attend(q, k, values)
-        if torch.is_grad_enabled():  # β is computed again in the backward pass, not kept.
-            blocks = [
-                checkpoint(
-                    self._attend, block, k, values, use_reentrant=False, preserve_rng_state=False
-                )
-                for block in q.split(rows)
-            ]
-            return torch.cat(blocks)
+            return self.weights(q, k) @ values
+        return _InBlocks.apply(q, k, values, self.alpha, self.scores, rows, check)
+
+
+class _InBlocks(torch.autograd.Function):
+    """β is computed again in the backward pass, not kept."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        q, k, values, alpha, ctx.scores, ctx.rows, ctx.check = inputs
         result = values.new_empty(len(q), values.shape[1])
-        for block, out in zip(q.split(rows), result.split(rows), strict=True):
-            check()
-            out.copy_(self._attend(block, k, values))
+        for block, out in zip(q.split(ctx.rows), result.split(ctx.rows), strict=True):
+            ctx.check()
+            torch.mm(ctx.scores(block, k, alpha).softmax(1), values, out=out)
+        ctx.save_for_backward(q, k, values, alpha, result)
         return result
 
-    def _attend(self, q: Tensor, k: Tensor, values: Tensor) -> Tensor:
-        return self.weights(q, k) @ values
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, values, alpha, result = (tensor.detach() for tensor in ctx.saved_tensors)
+        to_q, to_values, to_result = (
+            torch.empty_like(q),
+            torch.zeros_like(values),
+            gradients[0].contiguous(),
+        )
+        expected = (to_result * result).sum(1, keepdim=True)
+        for rows in (slice(start, start + ctx.rows) for start in range(0, len(q), ctx.rows)):
+            ctx.check()
+            with torch.enable_grad():
+                block = q[rows].requires_grad_()
+                scores = ctx.scores(block, k.requires_grad_(), alpha.requires_grad_())
+            beta = scores.softmax(1)
+            to_values.addmm_(beta.T, to_result[rows])
+            scores.backward((to_result[rows] @ values.T).sub_(expected[rows]).mul_(beta))
+            to_q[rows] = block.grad
+        return to_q, k.grad, to_values, alpha.grad, None, None, None
+
+
+class _Power(torch.autograd.Function):
+    """``max(x, ε) ** p``, with fewer passes over x than torch's own. It overwrites x."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, power: Tensor) -> Tensor:
+        base = x.detach().clamp_min_(EPSILON)
+        logarithm = base.log()
+        ctx.kept = base, logarithm, power
+        ctx.save_for_backward(result := (logarithm * power).exp_())
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
+        base, logarithm, power = ctx.kept
+        scaled = gradients[0] * ctx.saved_tensors[0]
+        to_power = scaled.ravel() @ logarithm.ravel()
+        return scaled.div_(base).mul_(power), to_power
 
 
 def _fused(q: Tensor, k: Tensor, values: Tensor) -> Tensor:

@@ -11,11 +11,13 @@ from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.models.base import Architecture, Batch, Network, Output
 from napari_jigsaw_mil.settings import Training
 
+_WIDTHS = {"TransMIL": "att_dim", "TransformerABMIL": "transf_att_dim"}
+
 
 class Torchmil(Network):
-    """One of torchmil's binary models with its default layers and its own loss.
+    """One of torchmil's binary models with its own layers and loss.
 
-    It gets the same standardised features, dropout and training schedule as our models.
+    It gets the same standardised features, width, dropout and schedule as our models.
     """
 
     def __init__(self, architecture: Architecture, name: str) -> None:
@@ -28,7 +30,8 @@ class Torchmil(Network):
             raise JigsawError(
                 f'{architecture.name} needs torchmil: pip install "torchmil>=1.0.2".'
             ) from error
-        self.peer = getattr(peers, name)(in_shape=(architecture.features,))
+        width = {_WIDTHS[name]: architecture.width} if name in _WIDTHS else {}
+        self.peer = getattr(peers, name)(in_shape=(architecture.features,), **width)
         self._masked = name == "DTFDMIL"  # It fails without a mask.
 
     def forward(self, batch: Batch) -> Output:

@@ -221,5 +221,10 @@ def _training_seconds(
         start = time.perf_counter()
         fit(architecture, lesson, replace(training, epochs=1), progress.branch(quiet=True))
     growth = (tiles / timed) ** (2 if training.model.startswith("sa-") else 1)
-    bags = sum(len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs)
-    return (time.perf_counter() - start) / count * growth * bags * training.epochs
+    sizes = [len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs]
+    return (
+        (time.perf_counter() - start)
+        / count
+        * growth
+        * sum(n * training.epochs_for(n) for n in sizes)
+    )

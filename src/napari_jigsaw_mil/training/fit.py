@@ -67,9 +67,9 @@ def fit(
     """Train one network. The same lesson gives the same network on one machine."""
     learner, curve = _Learner(architecture, lesson, training, progress), []
     network, best = learner.network, (math.inf, 0, {})  # type: ignore[var-annotated]
-    for epoch in range(training.epochs):
+    for epoch in range(learner.epochs):
         loss = learner.run_epoch(epoch)
-        watch = (training.epochs - 1 - epoch) % math.ceil(training.epochs / _WATCHED_EPOCHS) == 0
+        watch = (learner.epochs - 1 - epoch) % math.ceil(learner.epochs / _WATCHED_EPOCHS) == 0
         curve.append(
             Epoch(
                 architecture.name,
@@ -125,9 +125,10 @@ class _Learner:
             torch.from_numpy(targets).to(device),
             torch.from_numpy(weights).float().to(device),
         )
-        per_step = training.bags_per_step or np.clip(
-            len(seen) // STEPS_PER_EPOCH, 1, MAX_BAGS_PER_STEP
+        per_step = training.bags_per_step or 2 * np.clip(
+            len(seen) // (2 * STEPS_PER_EPOCH), 1, MAX_BAGS_PER_STEP // 2
         )
+        self.epochs = training.epochs_for(len(seen))
         self.steps = math.ceil(len(seen) / per_step)
         self.max_tiles, self.augment = (
             training.max_tiles,
@@ -156,10 +157,8 @@ class _Learner:
         lesson, training = self.lesson, self.training
         self.network.train()
         total = torch.zeros((), device=lesson.store.device)
-        for step, bags in enumerate(
-            np.array_split(self.random.permutation(lesson.train), self.steps)
-        ):
-            done = (epoch * self.steps + step + 0.5) / (training.epochs * self.steps)
+        for step, bags in enumerate(np.array_split(self._order(), self.steps)):
+            done = (epoch * self.steps + step + 0.5) / (self.epochs * self.steps)
             for group in self.optimiser.param_groups:
                 group["lr"] = (
                     training.learning_rate
@@ -178,6 +177,20 @@ class _Learner:
         if not total.isfinite():
             raise JigsawError("Training diverged. Lower --learning-rate.")
         return float(total) / len(lesson.train)
+
+    def _order(self) -> np.ndarray:
+        """Shuffle the bags with classes, or high and low values, evenly interleaved.
+
+        Large bags have nearly the same mean. Within a mixed step what they share cancels, and the
+        gradient is left to what differs, such as a small lesion.
+        """
+        bags = self.random.permutation(self.lesson.train)
+        targets = self.lesson.targets[bags]
+        strata = targets if targets.dtype.kind == "i" else targets > np.median(targets)
+        places = np.zeros(len(bags))
+        for members in (strata == stratum for stratum in np.unique(strata)):
+            places[members] = (np.arange(members.sum()) + 0.5) / members.sum()
+        return bags[places.argsort(kind="stable")]
 
     def loss_on(self, bags: np.ndarray) -> float:
         store = self.lesson.store
