@@ -118,7 +118,7 @@ def tile_auc(run: jm.Run, truth: Callable[[Path, jm.Bag], np.ndarray]) -> float:
     aucs = []
     for slide in (slide for slide in run.record["slides"] if slide["label"] == "1"):
         path = Path(slide["slide"] or slide["features"])
-        analysis = jm.analyse(run.unseen_by(slide), path)
+        analysis = jm.analyse(run.unseen_by(slide), path, slide_mpp=slide["mpp"])
         if 0 < (labels := truth(path, analysis.bag)).mean() < 1:
             aucs.append(roc_auc_score(labels, analysis.prediction.scores[:, 1]))
     return float(np.mean(aucs))

@@ -218,7 +218,7 @@ class Training(Options):
     )
     tile_loss: float = option(
         1.0,
-        "Weight of a loss on every tile's score against its slide's label; 0 is the papers' "
+        "Weight of a loss on attended tiles' scores against its slide's label; 0 is the papers' "
         "objective.",
         within=(0, 100),
     )

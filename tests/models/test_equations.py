@@ -193,7 +193,9 @@ def test_the_jigsaw_loss_is_the_posters(name):
 
 def test_the_tile_loss_scores_each_tile_against_the_slides_label():
     net, batch, target = network("abmilp"), bag(), torch.tensor([2])
-    tiles = cross_entropy(net.classifier(embed(net, batch.features)), target.repeat(100))
+    h = embed(net, batch.features)
+    losses = cross_entropy(net.classifier(h), target.repeat(100), reduction="none")
+    tiles = losses @ attention(net, h).clamp(max=1 / 100)
     expected = cross_entropy(plain_logits(net, batch)[None], target) + 0.5 * tiles
     close(net.loss(batch, target, torch.ones(1), Training(tile_loss=0.5)), expected)
 

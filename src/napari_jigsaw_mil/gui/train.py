@@ -313,7 +313,8 @@ class TrainDock(Dock):
             ),
             alert=True,
         )
-        self.status.message.say(f"Saved in {run.folder}")
+        self.status.message.say(f"Saved in {run.folder.name}.")
+        self.status.message.setToolTip(tooltip(str(run.folder)))
         for widget in (self.use_button, self.review_button):
             widget.setEnabled(run.model_path.exists())
         if run.scored:

@@ -238,15 +238,16 @@ def task_loss(logits: Tensor, targets: Tensor) -> Tensor:
 def supervision(
     output: Output, batch: Batch, targets: Tensor, weights: Tensor, tile_loss: float
 ) -> Tensor:
-    """The bags' loss, plus the mean loss of their tiles' scores against the bag's label.
+    """The bags' loss, plus the loss of their tiles' scores against the bag's label.
 
-    The second term trains the scores of tiles that get no attention, which would otherwise be
-    arbitrary. Attention, not the scores, still decides which tiles count.
+    A tile weighs its attention, up to an even share. Where evidence is everywhere, every tile then
+    becomes an example; where it is a small lesion, the normal tissue round it is left out.
     """
     losses = task_loss(output.logits, targets)
     if tile_loss:
         labels = targets[batch.members.max(0).indices]
-        tiles = task_loss(output.scores, labels) * batch.uniform(output.scores)
+        shares = torch.minimum(output.attention.detach(), batch.uniform(output.scores))
+        tiles = task_loss(output.scores, labels) * shares
         losses = losses + tile_loss * batch.total(tiles[:, None])[:, 0]
     return (losses * weights).mean()
 
