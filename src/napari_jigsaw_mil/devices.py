@@ -13,7 +13,7 @@ def pick_device(name: str) -> torch.device:
         raise SetupError(
             f"There is no device {name!r} here. Use --device auto, or one of: {', '.join(present)}."
         )
-    return torch.device(present[0] if name == "auto" else name)
+    return torch.empty(0, device=present[0] if name == "auto" else name).device
 
 
 def cpu_has_bf16() -> bool:

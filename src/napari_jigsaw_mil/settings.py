@@ -9,7 +9,7 @@ import os
 import shlex
 import subprocess
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -26,12 +26,10 @@ def option(
     help: str,
     *,
     within: tuple[float, float] | None = None,
-    choices: Iterable[str] = (),
+    choices: Collection[str] = (),
 ) -> Any:
     """Declare one option."""
-    return field(
-        default=default, metadata={"help": help, "within": within, "choices": tuple(choices)}
-    )
+    return field(default=default, metadata={"help": help, "within": within, "choices": choices})
 
 
 def flag(name: str) -> str:

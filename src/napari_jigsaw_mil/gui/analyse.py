@@ -19,6 +19,7 @@ from napari_jigsaw_mil.gui.overlay import PARTNERS, Overlay
 from napari_jigsaw_mil.gui.panels import THUMBNAIL_PX, Gallery, MapControls, ResultPanel
 from napari_jigsaw_mil.gui.parts import Text, button
 from napari_jigsaw_mil.gui.stage import ModelChoice, SlideState, caption, fly_to
+from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.progress import Progress, Step
 from napari_jigsaw_mil.settings import Predicting, Runtime
 
@@ -430,5 +431,7 @@ class AnalyseDock(Dock):
 
 def _import_core(_progress: Progress) -> None:
     """Load torch and TIAToolbox while the user is still choosing."""
+    for name in ("cv2", "openslide"):  # First, so that opening a slide never waits for the rest.
+        import_cleanly(name)
     importlib.import_module("napari_jigsaw_mil.pipeline.predict")
     importlib.import_module("napari_jigsaw_mil.slides.toolbox").reader_class("OpenSlideWSIReader")

@@ -125,8 +125,8 @@ class Embedding(nn.Module):
 
     def adapt(self, mean: np.ndarray, spread: np.ndarray) -> None:
         """Take on the training slides' statistics."""
-        self.mean.copy_(torch.from_numpy(mean))
-        self.spread.copy_(torch.from_numpy(spread))
+        self.mean.copy_(torch.from_numpy(mean).float())
+        self.spread.copy_(torch.from_numpy(spread).float())
 
     def standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.spread)

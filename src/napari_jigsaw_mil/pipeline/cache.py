@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
@@ -36,17 +37,20 @@ def fingerprint(path: Path) -> str:
     if path.is_dir() or suffix == ".mrxs":
         folder = path if path.is_dir() else path.with_suffix("")
         members = sorted(p for p in (path, *folder.rglob("*")) if p.is_file())
-    statuses = [member.stat() for member in members]
-    hashed = hashlib.sha256(str([status.st_size for status in statuses]).encode())
-    if sum(status.st_size for status in statuses) <= _HASHED_WHOLE:
-        for member in members:
-            hashed.update(member.read_bytes())
+    statuses = {member: member.stat() for member in members}
+    return _hash(tuple((m, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for m, s in statuses.items()))
+
+
+@lru_cache(16_384)
+def _hash(members: tuple[tuple[Path, int, int, int], ...]) -> str:
+    paths, sizes, changed, _ = zip(*members, strict=True)
+    hashed = hashlib.sha256(str(list(sizes)).encode())
+    if sum(sizes) <= _HASHED_WHOLE:
+        for path in paths:
+            hashed.update(path.read_bytes())
         return hashed.hexdigest()[:32]
-    hashed.update(str([status.st_mtime_ns for status in statuses]).encode())
-    size, largest = max(
-        (status.st_size, member) for status, member in zip(statuses, members, strict=True)
-    )
-    with largest.open("rb") as file:
+    hashed.update(str(changed).encode())
+    with paths[sizes.index(size := max(sizes))].open("rb") as file:
         for offset in range(0, size, size // 64 + 1):
             file.seek(offset)
             hashed.update(file.read(16_384))

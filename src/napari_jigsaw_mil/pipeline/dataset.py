@@ -17,7 +17,7 @@ from napari_jigsaw_mil.cohort.discovery import Source, discover
 from napari_jigsaw_mil.cohort.feature_file import read_features
 from napari_jigsaw_mil.cohort.folds import Folds, linked_groups, make_folds
 from napari_jigsaw_mil.cohort.labels import Member, label_slides
-from napari_jigsaw_mil.cohort.matching import listing
+from napari_jigsaw_mil.cohort.matching import listing, patient_in_name
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.files import StrPath
@@ -61,11 +61,11 @@ class Cohort:
 
     @cached_property
     def patients(self) -> np.ndarray:
-        """Each slide's patient as a number. Copies of one slide count as one patient."""
+        """Each slide's patient as a number. A shared barcode or content makes one patient too."""
         copies = [stored.content for stored in self.stored] or range(len(self.members))
-        return linked_groups(
-            [m.patient_id.casefold() if m.patient else m.patient_id for m in self.members], copies
-        )
+        named = [m.patient.casefold() if m.patient else None for m in self.members]
+        barcodes = [patient_in_name(m.source, None) for m in self.members]
+        return linked_groups(named, barcodes, copies)
 
     @cached_property
     def bags(self) -> list[list[int]]:
