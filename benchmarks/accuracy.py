@@ -1,6 +1,6 @@
 """Cross-validated accuracy on real data, with the default training settings.
 
-Defaults were chosen on seeds 100 and 101; this reports seeds 0 to 2. Finished runs are reused.
+Defaults were chosen on seeds 100 to 106; this reports seeds 0 to 2. Finished runs are reused.
 """
 
 import argparse

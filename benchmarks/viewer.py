@@ -113,10 +113,11 @@ def analysis(slide: Path, folder: Path, models: list[Path]) -> None:
     ui.open(slide)
     row(
         f"Cached slide of {len(dock.states[-2].overlay.coords):,} tiles, s",
-        seconds(lambda: ui.analyse(models[-1])),
+        seconds(lambda: (ui.press(dock.run_button), ui.wait(lambda: dock.state.overlay))),
     )
+    ui.settle()
     sizes = []
-    for _ in range(40):
+    for _ in range(35):
         ui.viewer.layers.clear()
         ui.idle(0.1)
         ui.open(slide)
@@ -125,7 +126,7 @@ def analysis(slide: Path, folder: Path, models: list[Path]) -> None:
         sizes.append(psutil.Process().memory_info().rss / 1e6)
     row(
         "Memory gained over 30 more slides opened, analysed and closed, MB",
-        f"{np.mean(sizes[-5:]) - np.mean(sizes[5:10]):+.0f}",
+        f"{np.mean(sizes[-5:]) - np.mean(sizes[:5]):+.0f}",
     )
     ui.viewer.close()
 

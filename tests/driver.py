@@ -8,6 +8,7 @@ from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
+from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.gui.launch import PLUGIN, open_dock
 
@@ -45,7 +46,13 @@ class Driver:
 
     def settle(self, seconds=120):
         """Wait until no dock has work to do."""
-        self.wait(lambda: not any(job.busy for job in self.window.findChildren(Job)), seconds)
+        self.wait(self._at_rest, seconds)
+
+    def _at_rest(self):
+        timers = [t for dock in self.window.findChildren(Dock) for t in dock.timers]
+        return not any(job.busy for job in self.window.findChildren(Job)) and not any(
+            t.isActive() for t in timers
+        )
 
     def stop(self):
         """End all work, and let go of the viewer."""

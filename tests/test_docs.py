@@ -41,7 +41,7 @@ def test_a_new_model_takes_one_file_and_one_line(tmp_path, monkeypatch):
 
     monkeypatch.setattr(models, "__path__", [*models.__path__, str(tmp_path)])
     monkeypatch.setitem(MODELS, "gated", ModelEntry("gated:Gated", "Gated attention"))
-    run = jm.train(feature_cohort(tmp_path / "in"), tmp_path / "run", model="gated", folds=2)
+    run = jm.train(feature_cohort(tmp_path / "in", (24, 24)), tmp_path / "run", model="gated")
     assert run.metrics["auc"] > 0.9
     assert jm.analyse(run.folder, tmp_path / "in" / "b" / "b0.h5").prediction.attention.argmax() < 5
 

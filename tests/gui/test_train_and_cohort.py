@@ -7,11 +7,6 @@ from support import SAMPLES, feature_cohort, glass, read_csv, write_tiff
 import napari_jigsaw_mil as jm
 
 
-def checked(ui, dock):
-    ui.wait(lambda: not dock.settle.isActive())
-    ui.settle()
-
-
 def column(table, number):
     return [table.item(row, number).text() for row in range(table.rowCount())]
 
@@ -30,10 +25,10 @@ def test_from_a_folder_and_a_table_to_a_model_in_use(ui, tmp_path, cli, monkeypa
     dock = ui.dock("Train")
     ui.type(dock.form["folder"], slides)
     ui.type(dock.form["labels"], slides / "t.csv")
-    checked(ui, dock)
+    ui.settle()
     assert "finding" in dock.form["target"].choices
     dock.form["target"].native.setCurrentText("finding")
-    checked(ui, dock)
+    ui.settle()
     assert dock.counts.text().splitlines() == [
         "normal: 6 slides of 6 patients",
         "lesion: 6 slides of 6 patients",
@@ -68,7 +63,7 @@ def test_real_breast_images_train_by_clicking(ui, data, tmp_path):
     dock = ui.dock("Train")
     ui.type(dock.form["folder"], data / "breast")
     ui.type(dock.form["out"], tmp_path / "run")
-    checked(ui, dock)
+    ui.settle()
     assert "58 slides have no scale" in dock.problem.text()
     ui.idle(0.1)
     ui.press(dock.form["native"].native)

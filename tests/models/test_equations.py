@@ -45,7 +45,8 @@ def bag(size=100, seed=0):
 
 
 def embed(net, x):
-    return net.embed.project((x - net.embed.mean) / net.embed.spread).relu()
+    h = net.embed.project((x - net.embed.mean) / net.embed.spread).relu()
+    return norm(h) if "abmilp" in net.architecture.name else h
 
 
 def attention(net, z):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _CLICK_SLACK_PX = 4
 _SETTLE_MS = 700
+_TURN_MS = 40
 _SCALE_OPTIONS = ("slide_mpp", "training_mpp", "native")
 MODEL_TIP = "A trained model: the model.safetensors of a run."
 
@@ -54,6 +55,7 @@ class AnalyseDock(Dock):
         self._gallery_shows: object = None
         self._gone: list[SlideState] = []
         self._settle = self.timer(self.guarded(self._run_again))
+        self._completer = self.timer(self._complete)
         self._sweeper = self.timer(self._sweep)
         self._build()
         self.slides.activated.connect(lambda index: self._select(self.states[index]))
@@ -307,6 +309,7 @@ class AnalyseDock(Dock):
             self._gallery_shows = None
             return
         overlay.draw(look := self.controls.look())
+        self._completer.start(_TURN_MS)
         if overlay.dependency:
             self.share.say(
                 f"{overlay.dependency.share:.0%} of the picked tile's representation comes from "
@@ -325,6 +328,10 @@ class AnalyseDock(Dock):
         ):
             self._gallery_shows = shows
             self._fill_gallery(overlay, look.column)
+
+    def _complete(self) -> None:
+        if self.state and self.state.overlay and self.state.overlay.add_next(self.controls.look()):
+            self._completer.start(_TURN_MS)
 
     def _fill_gallery(self, overlay: Overlay, column: int) -> None:
         evidence, coords, size = (

@@ -25,6 +25,7 @@ class Dock(QScrollArea):
         super().__init__()
         self.viewer = viewer
         self.status = JobBar(per_tile=per_tile)
+        self.timers: list[QTimer] = []
         self._undo: list[Callable[[], object]] = []
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
@@ -60,7 +61,7 @@ class Dock(QScrollArea):
 
     def timer(self, action: Callable[[], object]) -> QTimer:
         """Return a timer that runs an action once after each start."""
-        timer = QTimer(self)
+        self.timers.append(timer := QTimer(self))
         timer.setSingleShot(True)
         timer.timeout.connect(action)
         return timer
@@ -84,6 +85,8 @@ class Dock(QScrollArea):
         """Stop all work and let go of the viewer."""
         for job in self.findChildren(Job):
             job.cancel()
+        for timer in self.timers:
+            timer.stop()
         _undo_all(self._undo)
 
     def event(self, event: QEvent) -> bool:

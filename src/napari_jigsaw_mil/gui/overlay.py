@@ -48,6 +48,7 @@ class Overlay:
         self.marks: Any = None
         self.analysis: Analysis | None = None
         self.dependency: Dependency | None = None
+        self._marked: Dependency | None = None
         self._painted: dict[str, object] = {}
         self._rows: np.ndarray | slice = slice(None)
 
@@ -96,17 +97,33 @@ class Overlay:
         )
 
     def draw(self, look: Look) -> None:
-        """Bring the layers up to date. A provisional result has only the map in view."""
+        """Bring the map in view, and the layers that exist, up to date."""
         shown = MAPS[0] if look.map == "Dependency" and self.dependency is None else look.map
-        for name in MAPS:
-            if name == shown or (self.analysis and (self.dependency or name != "Dependency")):
+        for name in self._available():
+            if name == shown or (self.analysis and name in self.layers):
                 self._paint(name, look)
         for name, layer in self.layers.items():
             _update(layer, visible=look.visible and name == shown, opacity=look.opacity)
         if look.visible:
             add_quietly(self.viewer, self.layers[shown])
+        if shown == "Dependency" and self._marked is not self.dependency:
+            self._mark()
         if self.marks is not None:
             _update(self.marks, visible=look.visible and shown == "Dependency")
+
+    def add_next(self, look: Look) -> bool:
+        """Add one layer that is still missing, if any is. All at once would stall the window."""
+        missing = [name for name in self._available() if name not in self.layers]
+        if self.analysis and missing:
+            self._paint(missing[0], look)
+        elif self.dependency and self.marks is None:
+            self._mark()
+        else:
+            return False
+        return True
+
+    def _available(self) -> tuple[str, ...]:
+        return MAPS if self.dependency else MAPS[:-1]
 
     def _paint(self, name: str, look: Look) -> None:
         state = (
@@ -135,8 +152,6 @@ class Overlay:
             add_quietly(self.viewer, layer)
         else:
             self._repaint(self.layers[name], data, shading, title, transform)
-        if name == "Dependency":
-            self._mark()
 
     @staticmethod
     def _repaint(
@@ -149,6 +164,7 @@ class Overlay:
 
     def _mark(self) -> None:
         """Outline the picked tile in green and its partners in white."""
+        self._marked = self.dependency
         tiles = [*self.partners(), self.dependency.tile] if self.dependency else []
         if self.marks is None:
             self.marks = Shapes(

@@ -117,8 +117,9 @@ class Embedding(nn.Module):
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, features: int, width: int) -> None:
+    def __init__(self, features: int, width: int, normalises: bool = False) -> None:
         super().__init__()
+        self.normalises = normalises
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("spread", torch.ones(features))
         self.project = nn.Linear(features, width)
@@ -140,9 +141,18 @@ class Embedding(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         if batch.random is not None:
-            return self.project(self.prepared(batch)).relu()
+            return self._projected(self.prepared(batch))
         parts = batch.features.split(2048)  # In pieces, to spare a copy of a large bag.
-        return torch.cat([self.project(self.standardise(part)).relu() for part in parts])
+        return torch.cat([self._projected(self.standardise(part)) for part in parts])
+
+    def _projected(self, x: Tensor) -> Tensor:
+        h = self.project(x).relu()
+        return normalised(h) if self.normalises else h
+
+
+def normalised(h: Tensor) -> Tensor:
+    """Layer norm with no learned gain: every tile's representation has the same size."""
+    return nn.functional.layer_norm(h, h.shape[-1:])
 
 
 def dropout_mask(x: Tensor, share: float, random: np.random.Generator) -> Tensor:
@@ -172,11 +182,13 @@ class Network(nn.Module):
 
     #: False where the probability is a share of votes, which has no additive logits to calibrate.
     additive = True
+    #: Whether frozen features are normalised after their projection.
+    normalises = False
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        self.embed = _embedding(architecture)
+        self.embed = _embedding(architecture, self.normalises)
         self.classifier = nn.Linear(architecture.width, architecture.outputs)
 
     def forward(self, batch: Batch) -> Output:
@@ -215,9 +227,9 @@ class Network(nn.Module):
         return Output(logits, attention, centred(evidence) + base, contributions, base)
 
 
-def _embedding(architecture: Architecture) -> Embedding:
+def _embedding(architecture: Architecture, normalises: bool) -> Embedding:
     if architecture.encoder is None:
-        return Embedding(architecture.features, architecture.width)
+        return Embedding(architecture.features, architecture.width, normalises)
     from napari_jigsaw_mil.models.pixels import PixelEmbedding
 
     return PixelEmbedding(architecture)

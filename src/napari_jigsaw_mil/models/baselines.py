@@ -11,6 +11,8 @@ from napari_jigsaw_mil.models.base import Architecture, AttentionPooling, Batch,
 class AbMilp(Network):
     """Attention-based pooling: ``logit = U Σ a_j h_j + b``."""
 
+    normalises = True
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self.pool = AttentionPooling(architecture.width)

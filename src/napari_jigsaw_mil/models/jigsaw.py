@@ -2,7 +2,8 @@
 
 A network f that sees tile order runs twice with shared weights, on the bag X and on a shuffled
 copy, and is trained with ``task loss + λ · 1/(2N) · ‖S[f(X)] − f(S[X])‖²``. The objective is the
-authors'; the two backbones are this project's.
+authors'; the two backbones are this project's. f ends in a norm with no learned gain, so the loss
+cannot be met by shrinking features.
 """
 
 from dataclasses import replace
@@ -10,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, layer_norm, pad, scaled_dot_product_attention
+from torch.nn.functional import gelu, pad, scaled_dot_product_attention
 
 from napari_jigsaw_mil.models.base import (
     Architecture,
@@ -20,15 +21,11 @@ from napari_jigsaw_mil.models.base import (
     Network,
     Output,
     centred,
+    normalised,
     supervision,
 )
 from napari_jigsaw_mil.models.neighbours import convolve, lay_out, neighbour_table
 from napari_jigsaw_mil.settings import Training
-
-
-def normalised(h: Tensor) -> Tensor:
-    """Layer norm with no learned gain, so that the loss cannot be met by shrinking features."""
-    return layer_norm(h, h.shape[-1:])
 
 
 class Jigsaw(Network):

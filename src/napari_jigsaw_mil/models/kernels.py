@@ -15,12 +15,12 @@ _BLOCK_VALUES = {"cpu": 2**20, "cuda": 2**26, "mps": 2**24}
 class Kernel(nn.Module):
     """Scores (M, d) queries against (N, d) keys, up to a term per query, which softmax ignores."""
 
-    def __init__(self, name: str, dimensions: int) -> None:
+    def __init__(self, name: str, usual_squared_distance: float) -> None:
         super().__init__()
         self.name = name
         if name in {"rbf", "inverse-quadratic", "module"}:
-            # Squared distances grow with the dimensions; α starts where the scores can differ.
-            start = 1.0 if name == "module" else 8 / dimensions
+            # α starts where the scores can differ. Badly scaled, it makes them all alike.
+            start = 1.0 if name == "module" else 1 / usual_squared_distance
             self.log_alpha = nn.Parameter(torch.tensor(math.log(start)))
 
     @property

@@ -24,13 +24,15 @@ from napari_jigsaw_mil.models.kernels import Kernel
 class SaAbMilp(Network):
     """Self-attention between tiles, then attention pooling."""
 
+    normalises = True
+
     def __init__(self, architecture: Architecture, kernel: str) -> None:
         super().__init__(architecture)
         width = architecture.width
         self.query = nn.Linear(width, width // 8, bias=False)
         self.key = nn.Linear(width, width // 8, bias=False)
         self.value = nn.Linear(width, width, bias=False)
-        self.kernel = Kernel(kernel, width // 8)
+        self.kernel = Kernel(kernel, width // 8 * (2 / 3 if self.embed.normalises else 1 / 8))
         self.gamma = nn.Parameter(torch.zeros(()))
         self.pool = AttentionPooling(width)
 
