@@ -118,7 +118,6 @@ def test_one_hot_tile_far_from_the_origin_covers_exactly_its_pixels(ui, run):
     overlay = Overlay(ui.viewer, slide, "test")
     overlay.take(jm.Analysis("test", model, bag, replace(model.predict(bag), scores=scores)))
     overlay.draw(Look(column=1, opacity=1))
-    overlay.layers["Tile score"].colorbar.visible = False
     x, y = coords[4]
     for corner, inside in (((x, y), 1), ((x + 426, y + 426), -1)):
         ui.viewer.scene.camera.update(
@@ -159,6 +158,7 @@ def test_hover_gallery_threshold_and_the_key(ui, analysed):
     )
     assert not dock.gallery.buttons["For"][0].icon().isNull()
     score = overlay.layers["Tile score"]
+    assert score.colorbar.visible
     assert score.contrast_limits[0] == -score.contrast_limits[1]
     lesion = score.data
     dock.controls.column.setCurrentText("normal")

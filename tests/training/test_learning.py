@@ -40,9 +40,7 @@ def marked_bags(count, tiles=25, marked=8, seed=0):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_learns(name):
-    # torchmil's pooling models have no hidden layer, and need larger steps.
-    rate = 3e-2 if name in {"torchmil-abmil", "torchmil-dsmil", "torchmil-dtfd"} else 2e-3
-    assert held_out_auc(name, lesson_of(*marked_bags(64), 32), epochs=8, learning_rate=rate) > 0.9
+    assert held_out_auc(name, lesson_of(*marked_bags(64), 32), epochs=8, learning_rate=2e-3) > 0.9
 
 
 @pytest.mark.parametrize("name", ["jigsaw-cnn", "jigsaw-transformer", "abmilp"])

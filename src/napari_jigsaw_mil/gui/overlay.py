@@ -49,6 +49,7 @@ class Overlay:
         self.analysis: Analysis | None = None
         self.dependency: Dependency | None = None
         self._marked: Dependency | None = None
+        self._barred: set[str] = set()
         self._painted: dict[str, object] = {}
         self._rows: np.ndarray | slice = slice(None)
 
@@ -112,9 +113,14 @@ class Overlay:
             _update(self.marks, visible=look.visible and shown == "Dependency")
 
     def add_next(self, look: Look) -> bool:
-        """Add one layer that is still missing, if any is. All at once would stall the window."""
+        """Add one missing colour bar or layer, if any. All at once would stall the window."""
         missing = [name for name in self._available() if name not in self.layers]
-        if self.analysis and missing:
+        if bare := [
+            n for n, layer in self.layers.items() if layer.visible and n not in self._barred
+        ]:
+            self._barred.add(bare[0])
+            self.layers[bare[0]].colorbar.visible = True
+        elif self.analysis and missing:
             self._paint(missing[0], look)
         elif self.dependency and self.marks is None:
             self._mark()
@@ -148,7 +154,6 @@ class Overlay:
                 metadata={"jigsaw_mil_map": name},
                 **transform,
             )
-            layer.colorbar.visible = True
             add_quietly(self.viewer, layer)
         else:
             self._repaint(self.layers[name], data, shading, title, transform)

@@ -132,18 +132,14 @@ class Embedding(nn.Module):
     def standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.spread)
 
-    def prepared(self, batch: Batch) -> Tensor:
-        """Return the standardised features, with dropout in training."""
-        x = self.standardise(batch.features)
-        if batch.random is not None and batch.dropout:
-            x *= dropout_mask(x, batch.dropout, batch.random)
-        return x
-
     def forward(self, batch: Batch) -> Tensor:
-        if batch.random is not None:
-            return self._projected(self.prepared(batch))
-        parts = batch.features.split(2048)  # In pieces, to spare a copy of a large bag.
-        return torch.cat([self._projected(self.standardise(part)) for part in parts])
+        if batch.random is None:  # In pieces, to spare a copy of a large bag.
+            parts = batch.features.split(2048)
+            return torch.cat([self._projected(self.standardise(part)) for part in parts])
+        x = self.standardise(batch.features)
+        if batch.dropout:
+            x *= dropout_mask(x, batch.dropout, batch.random)
+        return self._projected(x)
 
     def _projected(self, x: Tensor) -> Tensor:
         h = self.project(x).relu()

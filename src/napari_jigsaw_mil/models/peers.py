@@ -17,7 +17,7 @@ _WIDTHS = {"TransMIL": "att_dim", "TransformerABMIL": "transf_att_dim"}
 class Torchmil(Network):
     """One of torchmil's binary models with its own layers and loss.
 
-    It gets the same standardised features, width, dropout and schedule as our models.
+    It gets the same projection of the features, dropout and schedule as our models.
     """
 
     def __init__(self, architecture: Architecture, name: str) -> None:
@@ -31,7 +31,7 @@ class Torchmil(Network):
                 f'{architecture.name} needs torchmil: pip install "torchmil>=1.0.2".'
             ) from error
         width = {_WIDTHS[name]: architecture.width} if name in _WIDTHS else {}
-        self.peer = getattr(peers, name)(in_shape=(architecture.features,), **width)
+        self.peer = getattr(peers, name)(in_shape=(architecture.width,), **width)
         self._masked = name == "DTFDMIL"  # It fails without a mask.
 
     def forward(self, batch: Batch) -> Output:
@@ -50,7 +50,7 @@ class Torchmil(Network):
         return (torch.stack(losses) * weights).mean()
 
     def _bags(self, batch: Batch) -> tuple[Tensor, ...]:
-        return self.embed.prepared(batch).split(batch.sizes)
+        return self.embed(batch).split(batch.sizes)
 
     def _call(self, method: Any, x: Tensor, **more: Any) -> Any:
         if not self._masked:
