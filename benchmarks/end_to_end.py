@@ -12,7 +12,7 @@ from napari_jigsaw_mil.slides.synthetic import draw_slide
 from napari_jigsaw_mil.training.fit import Lesson, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
-BAGS, TILES = 16, 600
+BAGS, TILES = 48, 600
 
 
 def plain_epoch(architecture: Architecture, bags: list[jm.Bag], edge: int) -> None:

@@ -5,7 +5,9 @@ widget that has been closed, and a burst of events cannot flood the event loop.
 """
 
 import logging
+import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +21,8 @@ from napari_jigsaw_mil.errors import Cancelled, JigsawError, explain
 from napari_jigsaw_mil.gui.parts import Text, button
 from napari_jigsaw_mil.progress import Progress, Step
 
+# Work takes every core, and the window must still come first.
+_NICENESS = 10
 _POLL_MS = 25
 _DRAIN_S = 0.02
 
@@ -84,6 +88,8 @@ class Job(QObject):
 
 
 def _run(work: Callable[[Progress], object], progress: Progress, post: Handler) -> None:
+    if sys.platform == "linux":  # There this lowers one thread, and those that it starts.
+        os.nice(_NICENESS)
     try:
         result = work(progress)
         progress.check()

@@ -1,6 +1,7 @@
 """Tile encoders that are trained together with the pooling, on bags of pixels."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,25 +43,35 @@ class PixelEmbedding(Embedding):
 
     def forward(self, batch: Batch) -> Tensor:
         at_once = max(4, _PIXELS_AT_ONCE[batch.features.device.type] // self.edge**2)
-        return torch.cat([self._encode(part, batch) for part in batch.features.split(at_once)])
+        parts = batch.features.split(at_once)
+        if batch.random is None:  # In fp32, so that a model gives the same on every computer.
+            return torch.cat(
+                [self.project(self.backbone(self._input(p, batch))).relu() for p in parts]
+            )
+        # Convolutions run on pieces that stay in the cache, and the dense layers on all at once.
+        convolutions, dense = (
+            (self.backbone, nn.Identity()) if self.pretrained else _halves(self.backbone)
+        )
+        device = batch.features.device
+        in_bf16 = torch.autocast(device.type, torch.bfloat16, _has_bf16(device))
+        pooled = [in_bf16(convolutions.forward)(self._input(part, batch)) for part in parts]
+        features = in_bf16(dense.forward)(torch.cat(pooled)).float()
+        if batch.dropout:
+            features = features * dropout_mask(features, batch.dropout, batch.random)
+        return self.project(features).relu()
 
-    def _encode(self, rows: Tensor, batch: Batch) -> Tensor:
+    def _input(self, rows: Tensor, batch: Batch) -> Tensor:
         batch.check()
         x = rows.view(-1, self.edge, self.edge, 3)
         x = x.float() if batch.random is None else augment(x, batch.augment, batch.random)
         if self.instance_norm:
-            x = nn.functional.layer_norm(x, x.shape[1:], eps=1.0)
-        else:
-            x = self.standardise(x)
-        # Prediction stays in fp32, so that a model gives the same result on every computer.
-        with torch.autocast(
-            x.device.type, torch.bfloat16, batch.random is not None and _has_bf16(x.device)
-        ):
-            features = self.backbone(x.permute(0, 3, 1, 2))
-        features = features.float()
-        if batch.random is not None and batch.dropout:
-            features = features * dropout_mask(features, batch.dropout, batch.random)
-        return self.project(features).relu()
+            return nn.functional.layer_norm(x, x.shape[1:], eps=1.0).permute(0, 3, 1, 2)
+        return self.standardise(x).permute(0, 3, 1, 2)
+
+
+def _halves(layers: Any) -> tuple[nn.Module, nn.Module]:
+    flatten = [isinstance(layer, nn.Flatten) for layer in layers].index(True)
+    return layers[: flatten + 1], layers[flatten + 1 :]
 
 
 def _has_bf16(device: torch.device) -> bool:
