@@ -64,7 +64,7 @@ class Driver:
 
     def press(self, button):
         assert button.isVisible() and button.isEnabled(), "a user could not click this"
-        QTest.mouseClick(button, LEFT)
+        QTest.mouseClick(button, LEFT, pos=QPoint(9, button.height() // 2))
 
     def type(self, control, text):
         """Replace the text of a magicgui field."""

@@ -220,4 +220,4 @@ def test_our_encoders_plug_into_tiatoolbox():
         patch_input_shape=(224, 224),
         input_resolutions=[{"units": "baseline", "resolution": 1.0}],
     )
-    assert cosines(np.asarray(output["features"]), encode(TILES)).min() > 0.999
+    assert cosines(np.reshape(output["features"], (6, 512)), encode(TILES)).min() > 0.999

@@ -12,6 +12,10 @@ from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.imports import import_cleanly
 
 
+# Buffers that older Swin files hold, and timm now computes.
+_DERIVED = ("relative_position_index", "attn_mask")
+
+
 class TileNetwork(nn.Module):
     """(B, H, W, 3) pixels from 0 to 255 in, (B, D) features out, normalised as its makers say."""
 
@@ -80,13 +84,16 @@ def _load_timm(entry: EncoderEntry, weights: Path) -> nn.Module:
     timm = import_cleanly("timm")
     backbone: Any = build_backbone(entry)
     state = timm.models.load_state_dict(str(weights), weights_only=True)
-    # A family's filter renames old keys and fits position embeddings to the input size.
+    # A family's filter renames old keys and fits position embeddings to the input size. Swin's
+    # takes any file without a classifier for an old one, so it is kept from files that fit.
     convert = getattr(sys.modules[type(backbone).__module__], "checkpoint_filter_fn", None)
-    missing, surplus = backbone.load_state_dict(
-        convert(state, backbone) if convert else state, strict=False
-    )
+    fits = all(k in state and state[k].shape == v.shape for k, v in backbone.state_dict().items())
+    state = convert(state, backbone) if convert and not fits else state
+    missing, surplus = backbone.load_state_dict(state, strict=False)
     classifier = backbone.pretrained_cfg.get("classifier") or "head"
-    if wrong := missing + [key for key in surplus if not key.startswith(classifier)]:
+    if wrong := missing + [
+        key for key in surplus if not key.startswith(classifier) and not key.endswith(_DERIVED)
+    ]:
         raise ValueError(f"{len(wrong)} tensors differ, such as {wrong[0]}")
     return backbone
 

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _SETTLE_MS = 400
 _REDRAW_S = 1.0
+_CHECKING = "Checking the slides…"
 
 
 @dataclass(frozen=True)
@@ -211,8 +212,8 @@ class TrainDock(Dock):
             )
             return
         try:
-            self.checker.start(self._request().survey, lambda _: None)
-            self.estimate.say("Checking the slides…")
+            self.checker.start(self._request().survey, lambda _: self._on_checked())
+            self.estimate.say(_CHECKING)
         except JigsawError as error:
             self._on_check_failed(error)
 
@@ -235,6 +236,9 @@ class TrainDock(Dock):
         elif isinstance(event, survey.Estimate):
             took = duration(event.seconds)
             self.estimate.say(f"{event.caption} Training should take about {took}{event.caveat}.")
+
+    def _on_checked(self) -> None:
+        self.estimate.say(self.estimate.text().replace(_CHECKING, ""))
 
     def _on_check_failed(self, error: BaseException) -> None:
         self.estimate.say("")
