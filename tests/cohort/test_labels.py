@@ -90,6 +90,12 @@ def test_a_table_without_a_header_loses_no_row(slides):
     assert [m.label for m in label(slides, "s1,a\ns2,b\ns3,a\n").members] == ["a", "b", "a"]
 
 
+@pytest.mark.parametrize("header", ["slide,label\n", "slide,label\nabsent,case\n", ""])
+def test_a_label_that_reads_like_a_heading_is_not_one(slides, header):
+    labelled = label(slides, header + "s1,case\ns2,control\ns3,case\n")
+    assert [member.label for member in labelled.members] == ["case", "control", "case"]
+
+
 def test_ids_and_the_class_none_stay_text(tmp_path):
     touch(tmp_path, "007.svs", "7.svs", "1e5.svs", "NA.svs")
     labelled = label(tmp_path, "id,label\n007,None\n7,-\n1e5,+\nNA,None\n")

@@ -122,7 +122,7 @@ def read_table(path: Path, names_a_slide: Callable[[str], bool] = lambda _: Fals
         )
     start = _header_position(rows, names_a_slide)
     header = rows[start][1]
-    if any(map(names_a_slide, header)) and not _is_known_header(header):
+    if any(names_a_slide(cell) and not _is_known_header([cell]) for cell in header):
         header, start = [""] * max(len(cells) for _, cells in rows), start - 1
     body = [row for row in rows[start + 1 :] if row[1] != header]
     for line, cells in body:
@@ -152,7 +152,7 @@ def _is_known_header(cells: list[str]) -> bool:
 
 
 def _header_position(rows: list[Row], names_a_slide: Callable[[str], bool]) -> int:
-    """Prefer a row that names an id column; else take the first that is as full as the data."""
+    """Prefer the first full row that names an id column; else take the first that is as full as the data."""
     top = [cells for _, cells in rows[:50]]
     usual = Counter(_filled(cells) for cells in top if _filled(cells) > 1).most_common(1)
     full = [n for n, cells in enumerate(top) if usual and _filled(cells) >= usual[0][0]]
@@ -162,11 +162,7 @@ def _header_position(rows: list[Row], names_a_slide: Callable[[str], bool]) -> i
         for n, cells in enumerate(top[: data + 1])
         if _filled(cells) > 1 and _is_known_header(cells)
     ]
-    return (
-        max(known, key=lambda n: (_filled(top[n]), n))
-        if known
-        else min([*full, data, len(top) - 1])
-    )
+    return max(known, key=lambda n: _filled(top[n])) if known else min([*full, data, len(top) - 1])
 
 
 def _tidy(rows: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:

@@ -11,7 +11,6 @@ from napari_jigsaw_mil.catalogue import EncoderEntry
 from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.imports import import_cleanly
 
-
 # Buffers that older Swin files hold, and timm now computes.
 _DERIVED = ("relative_position_index", "attn_mask")
 

@@ -63,7 +63,7 @@ class Cohort:
     def patients(self) -> np.ndarray:
         """Each slide's patient as a number. A shared barcode or content makes one patient too."""
         copies = [stored.content for stored in self.stored] or range(len(self.members))
-        named = [m.patient.casefold() if m.patient else None for m in self.members]
+        named = [m.patient_id.casefold() for m in self.members]
         barcodes = [patient_in_name(m.source, None) for m in self.members]
         return linked_groups(named, barcodes, copies)
 
