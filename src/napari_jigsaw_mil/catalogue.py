@@ -116,7 +116,7 @@ def _patch_cnn(name: str, width: int | None = None) -> EncoderEntry:
         name,
         "TIACentre/TIAToolbox_pretrained_weights",
         width,
-        "CC BY-NC 4.0",
+        "CC BY 4.0" if name.endswith("kather100k") else "see TIAToolbox",
         input_px=None,
         normalisation=((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
         library="tiatoolbox",

@@ -152,7 +152,7 @@ def _is_known_header(cells: list[str]) -> bool:
 
 
 def _header_position(rows: list[Row], names_a_slide: Callable[[str], bool]) -> int:
-    """Prefer the first full row that names an id column; else take the first that is as full as the data."""
+    """Prefer a row that names an id column; else take the first as full as the data."""
     top = [cells for _, cells in rows[:50]]
     usual = Counter(_filled(cells) for cells in top if _filled(cells) > 1).most_common(1)
     full = [n for n, cells in enumerate(top) if usual and _filled(cells) >= usual[0][0]]
