@@ -83,11 +83,14 @@ class Dock(QScrollArea):
 
     def shut(self) -> None:
         """Stop all work and let go of the viewer."""
-        for job in self.findChildren(Job):
-            job.cancel()
+        self._cancel_jobs()
         for timer in self.timers:
             timer.stop()
         _undo_all(self._undo)
+
+    def _cancel_jobs(self) -> None:
+        for job in self.findChildren(Job):
+            job.cancel()
 
     def event(self, event: QEvent) -> bool:
         # napari tells a dock nothing when it closes: it only takes away its parent.
@@ -101,6 +104,5 @@ class Dock(QScrollArea):
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         # A window that is closed is hidden by Qt itself; one that is minimised, by the system.
         if event.type() == QEvent.Type.Hide and not event.spontaneous() and watched.isWindow():
-            for job in self.findChildren(Job):
-                job.cancel()
+            self._cancel_jobs()
         return super().eventFilter(watched, event)

@@ -1,6 +1,6 @@
 """magicgui forms derived from the settings, which remember the last choices."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import Field, fields
 from pathlib import Path
@@ -66,11 +66,9 @@ class Form(QObject):
     def section(self, *names: str) -> QWidget:
         return labelled(*map(self.option, names))
 
-    def unused(self, group: type, leave_out: Iterable[str] = ()) -> list[str]:
+    def unused(self, group: type) -> list[str]:
         """Return the options of a group that have no control yet."""
-        return [
-            entry.name for entry in fields(group) if entry.name not in {*self.controls, *leave_out}
-        ]
+        return [entry.name for entry in fields(group) if entry.name not in self.controls]
 
     def option(self, name: str) -> tuple[str, QWidget]:
         entry = self._fields[name]

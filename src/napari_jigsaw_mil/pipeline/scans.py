@@ -106,8 +106,7 @@ def recipe_for(
     elif tiling.native and not options.native:
         raise TrainingScaleError(
             f"This slide is at {scan_mpp:.3g} µm/px, but the model was trained with --native, at "
-            "an "
-            "unknown scale. Give that scale with --training-mpp, or use the pixels as they are "
+            "an unknown scale. Give that scale with --training-mpp, or use the pixels as they are "
             "with --native."
         )
     return replace(recipe, tiling=tiling)
