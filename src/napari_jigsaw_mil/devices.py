@@ -19,3 +19,8 @@ def pick_device(name: str) -> torch.device:
 def cpu_has_bf16() -> bool:
     """Tell whether the processor computes in bf16 itself, and oneDNN is allowed to use that."""
     return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def cpu_has_matrix_unit() -> bool:
+    """Tell whether the processor has Intel's AMX, on which bf16 products cost next to nothing."""
+    return torch.cpu._is_amx_tile_supported()

@@ -16,6 +16,11 @@ def usable_cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
+def worker_count() -> int:
+    """Return the cores that one job spreads over. Past 16, Python's own lock is the limit."""
+    return min(usable_cores(), 16)
+
+
 def map_ahead(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -26,6 +31,9 @@ def map_ahead(
 
     Closing the generator drops the work that has not started, and calls ``stop`` to hurry the rest.
     """
+    if workers <= 1:
+        yield from map(function, items)
+        return
     pool = ThreadPoolExecutor(workers, thread_name_prefix="jigsaw-mil")
     pending: deque[Future[Result]] = deque()
     try:

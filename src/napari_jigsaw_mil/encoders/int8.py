@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_jigsaw_mil.encoders.graph import constant_weights
 from napari_jigsaw_mil.imports import import_openvino
 from napari_jigsaw_mil.pixels import Pixels, resize
 
@@ -43,7 +44,7 @@ def quantise(model: Any) -> None:
     layers = [
         node
         for node in nodes
-        if node.get_type_name() in {"Convolution", "MatMul"} and _weights(node) is not None
+        if node.get_type_name() in {"Convolution", "MatMul"} and constant_weights(node) is not None
     ]
     sources = list(dict.fromkeys(node.input_value(0) for node in layers))
     for source, (low, high) in zip(sources, _ranges(model, sources), strict=True):
@@ -54,21 +55,14 @@ def quantise(model: Any) -> None:
             if reader.get_node().get_type_name() != "ShapeOf":
                 reader.replace_source_output(rounded)
     for node in layers:
-        weights = np.asarray(_weights(node))
+        weights = np.asarray(constant_weights(node))
         per_output = node.get_type_name() == "Convolution" or node.get_attributes()["transpose_b"]
         axes = tuple(range(1, weights.ndim)) if per_output else 0
         most = np.maximum(np.abs(weights).max(axes, keepdims=True), 1e-8) * _WEIGHT_HEADROOM
         node.input(1).replace_source_output(
-            ops.fake_quantize(weights, -most, most, -most, most, 255).output(0)
+            ops.fake_quantize(ops.constant(weights), -most, most, -most, most, 255).output(0)
         )
     model.validate_nodes_and_infer_types()
-
-
-def _weights(node: Any) -> np.ndarray | None:
-    source = node.input_value(1).get_node()
-    while source.get_type_name() in {"Convert", "ConvertLike"}:
-        source = source.input_value(0).get_node()
-    return source.get_data().astype(np.float32) if source.get_type_name() == "Constant" else None
 
 
 def _ranges(model: Any, sources: list[Any]) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import queue
 import threading
-import warnings
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -10,13 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_jigsaw_mil.devices import cpu_has_bf16
+from napari_jigsaw_mil.devices import cpu_has_bf16, cpu_has_matrix_unit
+from napari_jigsaw_mil.encoders.graph import to_graph
 from napari_jigsaw_mil.encoders.int8 import calibration_tiles, quantise
 from napari_jigsaw_mil.encoders.networks import TileNetwork
+from napari_jigsaw_mil.encoders.winograd import shorten_convolutions
 from napari_jigsaw_mil.errors import SetupError, is_out_of_memory
 from napari_jigsaw_mil.imports import import_openvino
 from napari_jigsaw_mil.pixels import Pixels
-from napari_jigsaw_mil.threads import usable_cores
+from napari_jigsaw_mil.threads import worker_count
 
 Features = NDArray[np.float32]
 
@@ -64,7 +65,7 @@ class TorchEngine:
             if on_cpu
             else int(np.clip(64 * _REFERENCE_AREA // tile_px**2, 4, 512))
         )
-        self.threads = 2 if on_cpu else min(usable_cores(), 16)
+        self.threads = 2 if on_cpu else worker_count()
         self.description = f"torch on {device}, {'fp16' if self._half else 'fp32'}"
         self._fits = self.batch_size
 
@@ -100,12 +101,16 @@ class OpenVinoEngine:
 
     def __init__(self, network: TileNetwork, tile_px: int, precision: str) -> None:
         core = import_openvino().Core()
-        self.batch_size = cpu_batch_size(tile_px)
-        model = _to_openvino(network, (self.batch_size, tile_px, tile_px, 3))
+        # A shortened convolution has larger weights, so more tiles share each fetch of them.
+        convolutional = network.input_px is None and precision != "int8"
+        self.batch_size = cpu_batch_size(tile_px) * (2 if convolutional else 1)
+        model = to_graph(network, (self.batch_size, tile_px, tile_px, 3))
+        arithmetic = "bf16" if cpu_has_bf16() and precision == "auto" else "f32"
         if precision == "int8":
             quantise(model)
-        arithmetic = "bf16" if cpu_has_bf16() and precision == "auto" else "f32"
-        streams = min(usable_cores(), 16)
+        elif not (arithmetic == "bf16" and cpu_has_matrix_unit()):
+            shorten_convolutions(model, bf16=arithmetic == "bf16")
+        streams = worker_count()
         compiled = core.compile_model(
             model,
             "CPU",
@@ -132,23 +137,6 @@ class OpenVinoEngine:
             return request.get_output_tensor().data[: len(tiles)].copy()
         finally:
             self._requests.put(request)
-
-
-def _to_openvino(network: torch.nn.Module, shape: tuple[int, ...]) -> Any:
-    """Convert with the front end itself: ``openvino.convert_model`` reports usage."""
-    import_openvino()
-    from openvino.frontend import FrontEndManager
-    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
-
-    example = torch.zeros(1, *shape[1:], dtype=torch.uint8)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        decoder = TorchScriptPythonDecoder(
-            network, example_input=example, trace_kwargs={"check_trace": False}
-        )
-        front_end = FrontEndManager().load_by_framework("pytorch")
-        model = front_end.convert(front_end.load(decoder))
-    model.reshape(list(shape))
-    return model
 
 
 def _check_faithful(engine: Engine, network: TileNetwork, tile_px: int) -> None:

@@ -183,8 +183,5 @@ def _batches(
         return len(rows), np.array(list(pixels), int), encoder(batch) if batch else None
 
     size = encoder.engine.batch_size
-    yield from map_ahead(
-        encode,
-        (missing[at : at + size] for at in range(0, len(missing), size)),
-        encoder.engine.threads,
-    )
+    batches = [missing[at : at + size] for at in range(0, len(missing), size)]
+    yield from map_ahead(encode, batches, min(encoder.engine.threads, len(batches)))

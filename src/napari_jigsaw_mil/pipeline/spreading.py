@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
+from napari_jigsaw_mil import formats
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import NoTissueError, SetupError, explain, is_disk_full
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Runtime
-from napari_jigsaw_mil.threads import map_ahead
+from napari_jigsaw_mil.threads import map_ahead, worker_count
+
+_SMALL_IMAGE_BYTES = 2 * 2**20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,18 +40,10 @@ def spread(
 ) -> Iterator[Result]:
     """Yield each item's result, in order, reporting progress."""
     branch = progress.branch()
-
-    def local(item: Item) -> Result:
-        return function(item, branch)
-
     if runtime.scheduler:
         results = _on_cluster(function, items, runtime.scheduler, progress)
     else:
-        results = (
-            map_ahead(local, items, threads, branch.cancel)
-            if threads > 1
-            else (local(item) for item in items)
-        )
+        results = map_ahead(lambda item: function(item, branch), items, threads, branch.cancel)
     progress.step(task, 0, len(items))
     with closing(results):
         for done, result in enumerate(results, 1):
@@ -62,8 +57,21 @@ def each_slide(
     runtime: Runtime,
     progress: Progress,
 ) -> Iterator[Outcome[Result]]:
-    """Yield each slide's outcome. Two run at once, so that opening overlaps encoding."""
-    return spread("Slides", partial(_attempt, function), sources, runtime, progress, threads=2)
+    """Yield each slide's outcome.
+
+    Two run at once, so that opening overlaps encoding. A small image cannot keep more than one
+    core busy, so of those each core gets its own.
+    """
+    threads = worker_count() + 1 if all(map(_is_small_image, sources)) else 2
+    return spread("Slides", partial(_attempt, function), sources, runtime, progress, threads)
+
+
+def _is_small_image(source: Source) -> bool:
+    return (
+        formats.known_suffix(source.path.name) in (*formats.PICTURE, *formats.TIFF)
+        and source.path.is_file()
+        and source.path.stat().st_size < _SMALL_IMAGE_BYTES
+    )
 
 
 def _attempt(

@@ -1,0 +1,97 @@
+"""Winograd's minimal filtering (Lavin and Gray, CVPR 2016), applied to an OpenVINO graph.
+
+OpenVINO runs a 3×3 convolution at the processor's peak rate, so only less arithmetic is faster.
+Transformed, a block of m×m outputs takes (m+2)² products per pair of channels in place of 9m²:
+
+    outputs = A [(G filter Gᵀ) ⊙ (B inputs Bᵀ)] Aᵀ
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from napari_jigsaw_mil.encoders.graph import constant_weights
+from napari_jigsaw_mil.imports import import_openvino
+
+_POINTS = (0, 1, -1, 2, -2, 0.5)
+_PLAIN_3X3 = {"strides": [1, 1], "dilations": [1, 1], "pads_begin": [1, 1], "pads_end": [1, 1]}
+# With fewer blocks than this in a batch, fetching the larger weights costs more than is saved.
+_MIN_BLOCKS = 8
+
+
+def shorten_convolutions(model: Any, *, bf16: bool) -> None:
+    """Replace, in place, the 3×3 convolutions that gain by it.
+
+    In bf16 the products cost less against the transforms, and larger blocks round too much.
+    """
+    edges, min_channels = ((4,), 256) if bf16 else ((4, 5), 64)
+    for node in model.get_ordered_ops():
+        if node.get_type_name() != "Convolution" or (weights := constant_weights(node)) is None:
+            continue
+        if weights.shape[2:] != (3, 3) or not _PLAIN_3X3.items() <= node.get_attributes().items():
+            continue
+        batch, _, height, width = node.get_output_shape(0)
+        blocks = {m: -(-height // m) * -(-width // m) for m in edges}
+        products, edge = min((count * (m + 2) ** 2, m) for m, count in blocks.items())
+        if (
+            min(weights.shape[:2]) >= min_channels
+            and batch * blocks[edge] >= _MIN_BLOCKS
+            and 2 * products < 9 * height * width
+        ):
+            shorter = _convolution(node.input_value(0), weights, edge, bf16)
+            node.output(0).replace(shorter.output(0))
+    model.validate_nodes_and_infer_types()
+
+
+def _convolution(source: Any, weights: np.ndarray, edge: int, bf16: bool) -> Any:
+    ops = import_openvino().opset13
+    batch, channels, height, width = source.get_shape()
+    a, g, b = _transforms(edge)
+    read, write = _block_indices(batch, height, width, edge)
+    filters = np.kron(g, g) @ weights.transpose(2, 3, 1, 0).reshape(9, -1)
+
+    def shaped(x: Any, *shape: int) -> Any:
+        return ops.reshape(x, np.array(shape), False)
+
+    def product(left: Any, right: Any) -> Any:
+        return ops.matmul(left, right, False, False)
+
+    def both_ways(matrix: np.ndarray, x: Any) -> Any:
+        rows, columns = matrix.shape
+        if bf16:  # One larger product is then faster than two, and rounds once.
+            return product(np.kron(matrix, matrix), shaped(x, columns**2, -1))
+        return product(matrix, shaped(product(matrix, shaped(x, columns, -1)), rows, columns, -1))
+
+    pixels = shaped(ops.transpose(source, np.array((0, 2, 3, 1))), -1, channels)
+    padded = ops.concat([pixels, np.zeros((1, channels), np.float32)], 0)
+    blocks = shaped(both_ways(b, ops.gather(padded, ops.constant(read), 0)), len(b) ** 2, -1, channels)
+    mixed = product(blocks, ops.constant(filters.reshape(len(b) ** 2, channels, -1)))
+    outputs = ops.gather(shaped(both_ways(a, mixed), -1, len(weights)), ops.constant(write), 0)
+    return ops.transpose(outputs, np.array((0, 3, 1, 2)))
+
+
+def _transforms(edge: int) -> list[np.ndarray]:
+    """Return A, G and B: multiplying polynomials through their values at a few points."""
+
+    def values(terms: int) -> np.ndarray:
+        finite = np.vander(_POINTS[: edge + 1], terms, increasing=True)
+        return np.vstack([finite, np.eye(terms)[-1]])
+
+    matrices = values(edge).T, values(3), np.linalg.inv(values(edge + 2)).T
+    return [np.ascontiguousarray(matrix, np.float32) for matrix in matrices]
+
+
+def _block_indices(batch: int, height: int, width: int, edge: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pixels that each block reads, and each output pixel's place among the blocks.
+
+    Blocks are laid out as (row in block, column in block, block). One past the last pixel is zero.
+    """
+    down, across = -(-height // edge), -(-width // edge)
+    pixels = np.arange(batch * height * width).reshape(batch, height, width)
+    margins = (0, 0), (1, down * edge + 1 - height), (1, across * edge + 1 - width)
+    padded = np.pad(pixels, margins, constant_values=pixels.size)
+    windows = sliding_window_view(padded, (edge + 2, edge + 2), (1, 2))[:, ::edge, ::edge]
+    places = np.arange(edge**2 * batch * down * across).reshape(edge, edge, batch, down, across)
+    places = places.transpose(2, 3, 0, 4, 1).reshape(batch, down * edge, across * edge)
+    return windows.transpose(3, 4, 0, 1, 2).ravel(), places[:, :height, :width].copy()
