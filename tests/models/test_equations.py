@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import conv2d, cross_entropy, gelu
 
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.models import kernels, neighbours
+from napari_jigsaw_mil.models import blocks, kernels, operations
 from napari_jigsaw_mil.models.base import Architecture, Batch, build_network
 from napari_jigsaw_mil.settings import Training
 
@@ -23,13 +23,13 @@ close = torch.testing.assert_close
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Make bags of a hundred tiles take the paths of large ones."""
-    monkeypatch.setitem(kernels._BLOCK_VALUES, "cpu", 1)
-    monkeypatch.setitem(neighbours._CHUNK_VALUES, "cpu", 5000)
+    monkeypatch.setitem(blocks._BLOCK_VALUES, "cpu", 1)
+    monkeypatch.setattr(blocks, "_MIN_QUERIES", 24)
 
 
-def network(name, outputs=3, **options):
+def network(name, outputs=3, width=16, **options):
     """In double precision, with no weight left at its starting value."""
-    net = build_network(Architecture(name, 6, outputs, 16, **options)).double().eval()
+    net = build_network(Architecture(name, 6, outputs, width, **options)).double().eval()
     generator = torch.Generator().manual_seed(1)
     for tensor in (*net.parameters(), net.embed.mean):
         tensor.data += 0.2 * torch.randn(tensor.shape, generator=generator)
@@ -247,3 +247,25 @@ def test_while_gamma_is_zero_nothing_comes_from_other_tiles():
 def test_the_fused_attention_of_gpus_equals_the_plain_one():
     q, k, v = torch.randn(50, 24, generator=torch.Generator().manual_seed(0)).split([5, 5, 14], 1)
     close(kernels._fused(q, k, v), (q @ k.T).softmax(1) @ v)
+
+
+def test_the_convolution_of_gpus_equals_that_of_cpus(monkeypatch):
+    monkeypatch.setattr(operations, "_GATHERED_VALUES", 5000)
+    table = network("jigsaw-transformer").table(bag())
+    random = torch.Generator().manual_seed(0)
+    h, gradient, weight = torch.randn(249, 16, generator=random).split([100, 100, 49])
+    result = operations.convolve(h, weight.requires_grad_(), table)
+    result.backward(gradient)
+    close(operations._gathered_convolve(h, weight.detach(), table), result)
+    close(operations._gathered_correlate(h, gradient, table), weight.grad)
+
+
+@given(st.sampled_from(SELF_ATTENTION), st.integers(1, 140), st.sampled_from([16, 40]))
+def test_attention_in_single_precision_and_without_gradients_equals_the_equations(
+    name, size, width
+):
+    net, batch = network(name, width=width), bag(size)
+    expected = plain_logits(net, batch)
+    with torch.no_grad():
+        logits = net.float()(replace(batch, features=batch.features.float())).logits[0]
+    close(logits.double(), expected, atol=1e-4, rtol=1e-3)

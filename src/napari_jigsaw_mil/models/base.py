@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.models.operations import tanh
 from napari_jigsaw_mil.settings import Training
 
 Cells = NDArray[np.int64]
@@ -170,7 +171,7 @@ class AttentionPooling(nn.Module):
         return self.from_hidden(self.v(z), batch)
 
     def from_hidden(self, hidden: Tensor, batch: Batch) -> Tensor:
-        return batch.softmax(self.w(hidden.tanh()).squeeze(1))
+        return batch.softmax(self.w(tanh(hidden)).squeeze(1))
 
 
 class Network(nn.Module):

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, pad, scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from napari_jigsaw_mil.models.base import (
     Architecture,
@@ -24,7 +24,8 @@ from napari_jigsaw_mil.models.base import (
     normalised,
     supervision,
 )
-from napari_jigsaw_mil.models.neighbours import convolve, lay_out, neighbour_table
+from napari_jigsaw_mil.models.neighbours import lay_out, neighbour_table
+from napari_jigsaw_mil.models.operations import convolve, gelu
 from napari_jigsaw_mil.settings import Training
 
 

@@ -1,16 +1,11 @@
-"""Convolution over the tiles that exist, so that cost follows tissue and no cell is padding."""
+"""Each tile's neighbours among those that exist, so that cost follows tissue."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from napari_jigsaw_mil.models.base import Cells
-
-_CHUNK_VALUES = {"cpu": 2**19, "cuda": 2**26, "mps": 2**24}
 
 
 def lay_out(cells: Cells | None, size: int, layout: str) -> Cells:
@@ -42,37 +37,3 @@ def neighbour_table(bags: Sequence[Cells], radius: int) -> np.ndarray:
     table = np.empty(wanted.shape[::-1], np.int64)
     table[order] = np.where(ranked[found] == wanted, order[found], len(keys)).T
     return table
-
-
-def convolve(h: Tensor, weight: Tensor, table: Tensor) -> Tensor:
-    """Depthwise convolution of (N, C) tiles with (K, C) weights. Gaps count as zero."""
-    return _Convolution.apply(h, weight, table)
-
-
-class _Convolution(torch.autograd.Function):
-    """Being neighbours is mutual, so the backward pass gathers too, with the kernel reversed."""
-
-    @staticmethod
-    def forward(ctx: Any, h: Tensor, weight: Tensor, table: Tensor) -> Tensor:
-        ctx.save_for_backward(h, weight, table)
-        out = torch.empty_like(h)
-        for rows, around in _surroundings(h, table):
-            torch.sum(around.mul_(weight), 1, out=out[rows])
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
-        h, weight, table = ctx.saved_tensors
-        to_h, to_weight, reverse = torch.empty_like(h), torch.zeros_like(weight), weight.flip(0)
-        for rows, around in _surroundings(gradients[0], table):
-            to_weight += (around * h[rows, None]).sum(0)
-            torch.sum(around.mul_(reverse), 1, out=to_h[rows])
-        return to_h, to_weight.flip(0), None
-
-
-def _surroundings(values: Tensor, table: Tensor) -> Any:
-    padded = torch.cat([values, values.new_zeros(1, values.shape[1])])
-    count = max(1, _CHUNK_VALUES[values.device.type] // (table.shape[1] * values.shape[1]))
-    for start in range(0, len(values), count):
-        rows = slice(start, start + count)
-        yield rows, torch.nn.functional.embedding(table[rows], padded)

@@ -1,0 +1,74 @@
+"""Exact softmax attention for any kernel, a block at a time, in memory linear in the tiles."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from napari_jigsaw_mil.models.operations import LOG2_E, product
+
+# Scores at once. On a CPU they must stay in its cache.
+_BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26, "mps": 2**24}
+_MIN_QUERIES = 64
+
+Scores = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def attend(
+    scores: Scores, q: Tensor, k: Tensor, alpha: Tensor, values: Tensor, check: Callable[[], None]
+) -> Tensor:
+    """Return ``softmax(scores(q, k, alpha)) @ values``, calling ``check`` between blocks."""
+    if len(q) * len(k) <= 2 * _BLOCK_VALUES[q.device.type]:
+        return scores(q, k, alpha).softmax(1) @ values
+    return _InBlocks.apply(q, k, alpha, values, scores, check)
+
+
+class _InBlocks(torch.autograd.Function):
+    """The weights are computed again in the backward pass, not kept."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        q, k, alpha, values, ctx.scores, ctx.check = inputs
+        rows = max(_MIN_QUERIES, int((_BLOCK_VALUES[q.device.type] // 2) ** 0.5))
+        blocks = list(zip(k.split(2 * rows), values.split(2 * rows), strict=True))
+        results = []
+        for queries in q.split(rows):
+            ctx.check()
+            results.append(_running_softmax(ctx.scores, queries, alpha, blocks))
+        ctx.save_for_backward(q, k, alpha, values, result := torch.cat(results))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        q, k, alpha, values, result = (tensor.detach() for tensor in ctx.saved_tensors)
+        to_q, to_values = torch.empty_like(q), torch.zeros_like(values)
+        to_result = gradients[0].contiguous()
+        expected = (to_result * result).sum(1, keepdim=True)
+        count = max(_MIN_QUERIES, 2 * _BLOCK_VALUES[q.device.type] // len(k))
+        for rows in (slice(start, start + count) for start in range(0, len(q), count)):
+            ctx.check()
+            with torch.enable_grad():
+                queries = q[rows].requires_grad_()
+                scores = ctx.scores(queries, k.requires_grad_(), alpha.requires_grad_())
+            beta = scores.softmax(1)
+            to_values += product(to_result[rows].T, beta).T
+            scores.backward(product(to_result[rows], values.T).sub_(expected[rows]).mul_(beta))
+            to_q[rows] = queries.grad
+        return to_q, k.grad, alpha.grad, to_values, None, None
+
+
+def _running_softmax(
+    scores: Scores, q: Tensor, alpha: Tensor, blocks: list[tuple[Tensor, Tensor]]
+) -> Tensor:
+    """Sum over blocks of keys and values, rescaling whenever a higher score turns up."""
+    top, total = q.new_full((len(q), 1), -torch.inf), q.new_zeros(len(q), 1)
+    result = q.new_zeros(len(q), blocks[0][1].shape[1])
+    for k, values in blocks:
+        block = scores(q, k, alpha)
+        former, top = top, torch.maximum(top, LOG2_E * block.amax(1, keepdim=True))
+        weights = torch.add(-top, block, alpha=LOG2_E, out=block).exp2_()
+        fading = (former - top).exp2_()
+        total = torch.addcmul(weights.sum(1, keepdim=True), total, fading)
+        result = product(weights, values).addcmul_(result, fading)
+    return result / total
