@@ -67,10 +67,8 @@ def generated_slide(path: Path, tiles: int, mpp: float, seed: int = 7) -> Path:
     from napari_jigsaw_mil.slides.synthetic import draw_slide, write_pyramid
 
     edge = int(6.6 * 112 / mpp) * 2
-    piece, across = (
-        draw_slide(seed, (edge, edge), mpp, lesion=True)[0],
-        max(1, round((tiles / 105) ** 0.5)),
-    )
+    piece = draw_slide(seed, (edge, edge), mpp, lesion=True)[0]
+    across = max(1, round((tiles / 105) ** 0.5))
     write_pyramid(path, np.tile(piece, (across, across, 1)), mpp)
     return path
 

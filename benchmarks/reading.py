@@ -47,10 +47,8 @@ def measure(path: Path) -> None:
                 ]
             )
 
-    fast, plain = (
-        per_cpu_second(lambda corner: lattice.read(slide, *corner), corners),
-        per_cpu_second(theirs, corners),
-    )
+    fast = per_cpu_second(lambda corner: lattice.read(slide, *corner), corners)
+    plain = per_cpu_second(theirs, corners)
     runtime = Runtime(precision="fp32")
     encoder = load_encoder(make_recipe(Tiling(), runtime), runtime)
     pairs = np.array(

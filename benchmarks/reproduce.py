@@ -185,11 +185,9 @@ def draw_example(work: Path, runs: list[jm.Run]) -> None:
         "SA-AbMILP attention": attending.prediction.attention,
         "Dependencies of the top tile": dependency.weights,
     }
-    figure, image, corners = (
-        Figure(figsize=(12, 3), layout="constrained"),
-        np.asarray(Image.open(slide["slide"])),
-        attending.bag.coords,
-    )
+    figure = Figure(figsize=(12, 3), layout="constrained")
+    image = np.asarray(Image.open(slide["slide"]))
+    corners = attending.bag.coords
     for axes, (title, values) in zip(
         figure.subplots(1, 4), {"Held-out image": None, **maps}.items(), strict=True
     ):

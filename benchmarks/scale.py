@@ -50,10 +50,8 @@ def write_cohort(folder: Path, slides: int, tiles: int, width: int) -> Path:
     for number in range(slides):
         (folder / str(number % 2)).mkdir(parents=True, exist_ok=True)
         with h5py.File(folder / str(number % 2) / f"{number}.h5", "w") as file:
-            file["features"], file["coords"] = (
-                random.random((tiles, width), np.float32),
-                lattice(tiles),
-            )
+            file["features"] = random.random((tiles, width), np.float32)
+            file["coords"] = lattice(tiles)
     return folder
 
 
@@ -79,10 +77,8 @@ def prediction(folder: Path) -> None:
 
 def growth(folder: Path) -> None:
     header("Job", "Usual size", "Seconds", "Ten times that, seconds")
-    model, piece = (
-        jm.load_model(quick_model(folder).model_path),
-        draw_slide(0, (1000, 1000), 8, lesion=False)[0],
-    )
+    model = jm.load_model(quick_model(folder).model_path)
+    piece = draw_slide(0, (1000, 1000), 8, lesion=False)[0]
 
     def tissue(factor: int) -> float:
         overview = np.tile(piece, (1, 1, 1) if factor == 1 else (2, 5, 1))

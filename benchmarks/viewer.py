@@ -64,10 +64,8 @@ class Stalls:
         self._timer.start(5)
 
     def _tick(self) -> None:
-        self.longest, self._last = (
-            max(self.longest, time.perf_counter() - self._last),
-            time.perf_counter(),
-        )
+        self.longest = max(self.longest, time.perf_counter() - self._last)
+        self._last = time.perf_counter()
 
 
 def analysis(slide: Path, folder: Path, models: list[Path]) -> None:

@@ -50,10 +50,8 @@ def slideflow(folder):
 
 def toolbox(folder):
     group = zarr.open_group(folder / "a.zarr", mode="w")
-    group["features"], group["coordinates"] = (
-        FEATURES,
-        np.hstack([CORNERS // 2, CORNERS // 2 + 256]),
-    )
+    group["features"] = FEATURES
+    group["coordinates"] = np.hstack([CORNERS // 2, CORNERS // 2 + 256])
     return folder / "a.zarr"
 
 

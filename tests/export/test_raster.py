@@ -9,10 +9,8 @@ from napari_jigsaw_mil.export.raster import Raster, tile_at
 @given(st.integers(0, 999), st.sampled_from([16, 8, 12, 2]))
 def test_a_raster_equals_painting_every_pixel(seed, step):
     random = np.random.default_rng(seed)
-    coords, values = (
-        np.unique(random.integers(8, size=(12, 2)), axis=0) * step + (1001, 77),
-        random.normal(size=12),
-    )
+    coords = np.unique(random.integers(8, size=(12, 2)), axis=0) * step + (1001, 77)
+    values = random.normal(size=12)
     total, count = np.zeros((2, 250, 1200))
     for (x, y), value in zip(coords, values, strict=False):
         total[y : y + 16, x : x + 16] += value

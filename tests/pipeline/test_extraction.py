@@ -197,10 +197,8 @@ def test_a_40x_scan_gives_the_features_of_tiatoolboxs_read(data):
     reference = import_cleanly("tiatoolbox.wsicore.wsireader").OpenSlideWSIReader(path)
     encoder = load_encoder(make_recipe(Tiling(), runtime), runtime)
     with Scan.of(discover(path)[0], runtime) as scan:
-        lattice, corners = (
-            scan.tissue(Tiling(), jm.Progress())[0],
-            scan.tiles(Tiling(), jm.Progress())[::50].tolist(),
-        )
+        lattice = scan.tissue(Tiling(), jm.Progress())[0]
+        corners = scan.tiles(Tiling(), jm.Progress())[::50].tolist()
         pairs = np.array(
             [
                 encoder(

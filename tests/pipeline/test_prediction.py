@@ -218,10 +218,8 @@ def test_stamp_1_features_land_on_their_slide_in_either_order(tmp_path, order):
     image[:512, 2048:3584] = pixels(LESION_SLIDE)[400:912, 128:1664]
     write_tiff(tmp_path / "in" / "a.tif", image)
     with h5py.File(tmp_path / "in" / "a.h5", "w") as file:
-        file["feats"], file["coords"] = (
-            np.ones((3, 16)),
-            np.array([[896, 0], [1120, 0], [1344, 0]])[:, order],
-        )
+        file["feats"] = np.ones((3, 16))
+        file["coords"] = np.array([[896, 0], [1120, 0], [1344, 0]])[:, order]
     jm.predict(model, tmp_path / "in", maps=tmp_path / "maps")
     assert pd.read_csv(tmp_path / "maps" / "a.tiles.csv")[
         ["x", "y", "size"]

@@ -130,11 +130,9 @@ def _stratified(
     sizes = shares.sum(1)
     shares /= np.maximum(shares.sum(0), 1)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
-    held, filled, fold_of = (
-        np.zeros((count, shares.shape[1])),
-        np.zeros(count),
-        np.zeros(len(sizes), np.int64),
-    )
+    held = np.zeros((count, shares.shape[1]))
+    filled = np.zeros(count)
+    fold_of = np.zeros(len(sizes), np.int64)
     for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
         fold_of[group] = best = np.lexsort((filled, np.round(held @ shares[group], 12)))[0]
         held[best] += shares[group]

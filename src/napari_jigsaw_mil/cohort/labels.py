@@ -178,11 +178,9 @@ def _join(
 
 def _with_points(members: Sequence[Member], path: Path, index: SlideIndex) -> list[Member]:
     table = read_table(path, lambda cell: bool(index.find(cell)[1]))
-    rows, x, y = (
-        match_table(table, index, {}, None, None).rows,
-        table.column("x"),
-        table.column("y"),
-    )
+    rows = match_table(table, index, {}, None, None).rows
+    x = table.column("x")
+    y = table.column("y")
     points = [
         tuple((table.number(x, row), table.number(y, row)) for row in rows.get(n, []))
         for n in range(len(members))

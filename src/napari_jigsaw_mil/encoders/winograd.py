@@ -65,7 +65,9 @@ def _convolution(source: Any, weights: np.ndarray, edge: int, bf16: bool) -> Any
 
     pixels = shaped(ops.transpose(source, np.array((0, 2, 3, 1))), -1, channels)
     padded = ops.concat([pixels, np.zeros((1, channels), np.float32)], 0)
-    blocks = shaped(both_ways(b, ops.gather(padded, ops.constant(read), 0)), len(b) ** 2, -1, channels)
+    blocks = shaped(
+        both_ways(b, ops.gather(padded, ops.constant(read), 0)), len(b) ** 2, -1, channels
+    )
     mixed = product(blocks, ops.constant(filters.reshape(len(b) ** 2, channels, -1)))
     outputs = ops.gather(shaped(both_ways(a, mixed), -1, len(weights)), ops.constant(write), 0)
     return ops.transpose(outputs, np.array((0, 3, 1, 2)))

@@ -22,10 +22,8 @@ def comparison_table(
             for row in rows
         ]
     )
-    shown, ranked_by = (
-        [name for name in names if name in _IN_PAPER],
-        "AUC" if "auc" in best else "R²",
-    )
+    shown = [name for name in names if name in _IN_PAPER]
+    ranked_by = "AUC" if "auc" in best else "R²"
     tests = {"p_adjusted": "p", "p_wilcoxon": "Wilcoxon p"}
     header = [
         "Model",

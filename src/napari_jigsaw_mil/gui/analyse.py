@@ -81,12 +81,10 @@ class AnalyseDock(Dock):
         self.results = parts.combo("The models that have been run on this slide.")
         self.run_button = button("Run", "Analyse the slide with the model.", self.run)
         self.scale = form.section(*_SCALE_OPTIONS)
-        self.result, self.controls, self.gallery, self.share = (
-            ResultPanel(),
-            MapControls(),
-            Gallery(),
-            Text(style="font-size: 11px;"),
-        )
+        self.result = ResultPanel()
+        self.controls = MapControls()
+        self.gallery = Gallery()
+        self.share = Text(style="font-size: 11px;")
         self.export_csv = button(
             "Export CSV…", "Save this slide's prediction.", self.guarded(self._export_csv)
         )
@@ -169,11 +167,9 @@ class AnalyseDock(Dock):
         options = self.form.values()
         state.answers = {name: self.form[name].value for name in _SCALE_OPTIONS}
         runtime, settings = Runtime.pick(options), Predicting.pick(options)
-        slide, area, load = (
-            LayerSlide.of(state.layer),
-            state.area.area() if state.area else None,
-            choice.load,
-        )
+        slide = LayerSlide.of(state.layer)
+        area = state.area.area() if state.area else None
+        load = choice.load
 
         def work(progress: Progress) -> "Analysis":
             from napari_jigsaw_mil.pipeline.predict import ready_model
@@ -334,11 +330,9 @@ class AnalyseDock(Dock):
             self._completer.start(_TURN_MS)
 
     def _fill_gallery(self, overlay: Overlay, column: int) -> None:
-        evidence, coords, size = (
-            overlay.prediction.contributions[:, column],
-            overlay.coords,
-            overlay.size,
-        )
+        evidence = overlay.prediction.contributions[:, column]
+        coords = overlay.coords
+        size = overlay.size
         ranked = np.argsort(evidence)
         best, worst = ranked[::-1][:PARTNERS], ranked[:PARTNERS]
         rows = {

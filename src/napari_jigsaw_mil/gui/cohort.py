@@ -135,11 +135,9 @@ class CohortDock(Dock):
     # Filling the table
 
     def _predict(self) -> None:
-        folder, model, options = (
-            self.form.chosen("folder"),
-            self.form.chosen("model"),
-            self.form.values(),
-        )
+        folder = self.form.chosen("folder")
+        model = self.form.chosen("model")
+        options = self.form.values()
         if not folder or not model:
             raise JigsawError("Choose a folder of slides and a model first.")
 

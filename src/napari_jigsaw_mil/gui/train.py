@@ -136,12 +136,10 @@ class TrainDock(Dock):
             ),
             advanced,
         )
-        self.counts, self.notes, self.problem, self.estimate = (
-            Text(style="font-weight: bold;"),
-            Text(style="font-size: 11px;"),
-            Text(),
-            Text(),
-        )
+        self.counts = Text(style="font-weight: bold;")
+        self.notes = Text(style="font-size: 11px;")
+        self.problem = Text()
+        self.estimate = Text()
         self.preview = QLabel(alignment=Qt.AlignmentFlag.AlignCenter)
         self.preview.setToolTip(tooltip("The tiles that would be taken from one slide."))
         self.findings = parts.column(

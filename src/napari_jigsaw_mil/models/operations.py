@@ -51,7 +51,11 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         h, weight, table = ctx.saved_tensors
         correlate = _loop("correlate") if h.is_cpu else _gathered_correlate
-        return convolve(gradients[0], weight.flip(0), table), correlate(h, gradients[0], table), None
+        return (
+            convolve(gradients[0], weight.flip(0), table),
+            correlate(h, gradients[0], table),
+            None,
+        )
 
 
 def _gathered_convolve(h: Tensor, weight: Tensor, table: Tensor) -> Tensor:

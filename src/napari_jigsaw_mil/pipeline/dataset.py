@@ -279,10 +279,8 @@ def _commonest(results: Sequence[Stored]) -> Stored:
 def _store(recipe: Recipe | None, runtime: Runtime, source: Source, progress: Progress) -> Stored:
     if recipe and source.slide:
         with Scan.of(source, runtime) as scan:
-            bag, path = (
-                encode_slide(scan, recipe, progress),
-                scan.cache.path(features_key(scan, recipe)),
-            )
+            bag = encode_slide(scan, recipe, progress)
+            path = scan.cache.path(features_key(scan, recipe))
     else:
         bag, path = read_features(source.path), source.path
     content = hashlib.sha256(bag.features.data).hexdigest()

@@ -47,11 +47,9 @@ def extract(
         A row per slide: ``slide_id``, ``status``, ``n_tiles`` and ``note``.
     """
     check_names("extract", options)
-    progress, runtime, folder = (
-        progress or Progress(),
-        Runtime.pick(options),
-        Path(out).expanduser().absolute(),
-    )
+    progress = progress or Progress()
+    runtime = Runtime.pick(options)
+    folder = Path(out).expanduser().absolute()
     files.check_writable(folder)
     slides = [source for source in discover(inputs) if source.slide]
     if not slides:

@@ -105,11 +105,9 @@ def predict(
         A row per input. With labels, its ``attrs["metrics"]`` scores the cohort.
     """
     check_names("predict", options)
-    progress, runtime, settings = (
-        progress or Progress(),
-        Runtime.pick(options),
-        Predicting.pick(options),
-    )
+    progress = progress or Progress()
+    runtime = Runtime.pick(options)
+    settings = Predicting.pick(options)
     settings = replace(
         settings,
         **{

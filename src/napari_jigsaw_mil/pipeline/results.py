@@ -247,10 +247,8 @@ class Results:
             if tile < (count := self.cohort.stored[number].summary.tiles):
                 break
             tile -= count
-        source, stored = (
-            self.cohort.members[number].source,
-            read_features(self.cohort.stored[number].path),
-        )
+        source = self.cohort.members[number].source
+        stored = read_features(self.cohort.stored[number].path)
         if stored.coords is None:
             return TopTile(source.slide_id, f"tile {tile}", None)
         x, y = np.round(stored.coords[tile]).astype(int).tolist()

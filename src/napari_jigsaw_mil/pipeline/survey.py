@@ -73,11 +73,9 @@ def survey(
     folder: Path, models: Sequence[str], options: Mapping[str, Any], progress: Progress
 ) -> None:
     """Report findings through ``progress`` as they come, quickest first. Nothing is downloaded."""
-    labelling, tiling, runtime = (
-        Labelling.pick(options),
-        Tiling.pick(options),
-        Runtime.pick(options),
-    )
+    labelling = Labelling.pick(options)
+    tiling = Tiling.pick(options)
+    runtime = Runtime.pick(options)
     tables = [read_table(path) for path in (labelling.labels, labelling.slide_table) if path]
     progress.show(Columns(list(dict.fromkeys(name for table in tables for name in table.columns))))
     cohort = read_cohort(folder, options)

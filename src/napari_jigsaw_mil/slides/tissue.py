@@ -43,10 +43,8 @@ def find_tissue(name: str, overview: Overview, tile_cells: float, rule: str = "a
     if rule in {"all", "points"}:
         return Tissue(~nothing, nothing, overview.downsample)
     red, green, blue = (np.ascontiguousarray(pixels[..., channel]) for channel in range(3))
-    lightest, darkest = (
-        np.maximum(np.maximum(red, green), blue),
-        np.minimum(np.minimum(red, green), blue),
-    )
+    lightest = np.maximum(np.maximum(red, green), blue)
+    darkest = np.minimum(np.minimum(red, green), blue)
     if rule == "not-white":
         return Tissue(darkest < 220, nothing, overview.downsample)
     black = lightest < BLACK

@@ -109,11 +109,9 @@ class _Learner:
         self.network.embed.adapt(*lesson.store.statistics(lesson.train))
         if lesson.starting_encoder:
             self.network.embed.get_submodule("backbone").load_state_dict(lesson.starting_encoder)
-        seen, targets, weights = (
-            lesson.targets[lesson.train],
-            lesson.targets,
-            np.ones(len(lesson.targets)),
-        )
+        seen = lesson.targets[lesson.train]
+        targets = lesson.targets
+        weights = np.ones(len(lesson.targets))
         self.centre, self.spread = 0.0, 1.0
         if architecture.outputs == 1:
             self.centre, self.spread = float(seen.mean()), float(seen.std()) or 1.0
@@ -121,19 +119,15 @@ class _Learner:
         else:  # Every class gets the same total weight.
             counts = np.bincount(seen, minlength=architecture.outputs)
             weights = (counts.mean() / np.maximum(counts, 1))[targets]
-        self.targets, self.weights = (
-            torch.from_numpy(targets).to(device),
-            torch.from_numpy(weights).float().to(device),
-        )
+        self.targets = torch.from_numpy(targets).to(device)
+        self.weights = torch.from_numpy(weights).float().to(device)
         per_step = training.bags_per_step or 2 * np.clip(
             len(seen) // (2 * STEPS_PER_EPOCH), 1, MAX_BAGS_PER_STEP // 2
         )
         self.epochs = training.epochs_for(len(seen))
         self.steps = math.ceil(len(seen) / per_step)
-        self.max_tiles, self.augment = (
-            training.max_tiles,
-            training.augmentations if architecture.encoder else (),
-        )
+        self.max_tiles = training.max_tiles
+        self.augment = training.augmentations if architecture.encoder else ()
         if architecture.encoder:
             self.max_tiles = min(self.max_tiles, max(1, MAX_PIXEL_VALUES // architecture.features))
         shield_triton()
