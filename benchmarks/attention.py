@@ -7,7 +7,8 @@ from torch import Tensor
 
 from benchmarks.common import header, row, seconds
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.models.base import Architecture, Batch, Network, build_network
+from napari_jigsaw_mil.models.base import Architecture, Network, build_network
+from napari_jigsaw_mil.models.batch import Batch
 
 
 def dense(network: Network, batch: Batch) -> Tensor:

@@ -6,7 +6,9 @@ from skimage.color import hed2rgb, rgb2hed
 
 import napari_jigsaw_mil as jm
 from benchmarks.common import header, row, seconds
-from napari_jigsaw_mil.models.base import Architecture, Batch, build_network, task_loss
+from napari_jigsaw_mil.models.base import Architecture, build_network
+from napari_jigsaw_mil.models.batch import Batch
+from napari_jigsaw_mil.models.losses import task_loss
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.slides.synthetic import draw_slide
 from napari_jigsaw_mil.training.fit import Lesson, fit

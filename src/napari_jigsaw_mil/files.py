@@ -1,5 +1,8 @@
 """Write files so that a crash leaves nothing half-written and nothing is replaced unasked."""
 
+import filecmp
+import hashlib
+import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -18,9 +21,19 @@ def atomic(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield temporary
-        temporary.replace(path)
+        _replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    try:
+        temporary.replace(path)
+    except PermissionError as error:  # Windows does not replace a file that is open.
+        if not (path.is_file() and filecmp.cmp(temporary, path, shallow=False)):
+            raise JigsawError(
+                f"{path} cannot be replaced. If another program has it open, close it there."
+            ) from error
 
 
 def write(path: Path, content: bytes | memoryview | str, *, overwrite: bool) -> None:
@@ -41,8 +54,17 @@ def already_exists(path: Path) -> JigsawError:
 
 def check_writable(folder: Path) -> None:
     """Refuse an output folder before the work that would fill it."""
-    nearest = next(
-        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
-    )
+    nearest = next(filter(Path.exists, (folder.absolute(), *folder.absolute().parents)))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise JigsawError(f"Cannot write to {folder}: {nearest} is not a writable folder.")
+
+
+def check_version(path: Path, stored: int, current: int) -> None:
+    """Refuse a file in a format that is yet to come."""
+    if stored > current:
+        raise JigsawError(f"{path} was written by a newer napari-jigsaw-mil. Upgrade to open it.")
+
+
+def digest(*parts: object) -> str:
+    """Return a short, stable hash of JSON-like values, to name a file by."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]

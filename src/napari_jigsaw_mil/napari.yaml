@@ -11,13 +11,13 @@ contributions:
       python_name: napari_jigsaw_mil.gui.reader:sample
       title: Open a synthetic slide
     - id: napari-jigsaw-mil.analyse
-      python_name: napari_jigsaw_mil.gui.analyse:AnalyseDock
+      python_name: napari_jigsaw_mil.gui.analyse.dock:AnalyseDock
       title: Analyse a slide
     - id: napari-jigsaw-mil.train
-      python_name: napari_jigsaw_mil.gui.train:TrainDock
+      python_name: napari_jigsaw_mil.gui.train.dock:TrainDock
       title: Train a model
     - id: napari-jigsaw-mil.cohort
-      python_name: napari_jigsaw_mil.gui.cohort:CohortDock
+      python_name: napari_jigsaw_mil.gui.cohort.dock:CohortDock
       title: Predict and review a cohort
   readers:
     - command: napari-jigsaw-mil.read

@@ -14,6 +14,7 @@ class Step:
     task: str
     done: int
     total: int
+    counts_tiles: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ class Progress:
         if self._listener is not None:
             self._listener(event)
 
-    def step(self, task: str, done: int, total: int) -> None:
+    def step(self, task: str, done: int, total: int, *, counts_tiles: bool = False) -> None:
         """Report how far a task is, and stop here if asked to."""
-        self.show(Step(task, done, total))
+        self.show(Step(task, done, total, counts_tiles))
         self.check()
 
     def note(self, text: str) -> None:

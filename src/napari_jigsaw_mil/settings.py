@@ -1,81 +1,16 @@
 """Every option, with its default, range and help. Flags, forms and keywords derive from these."""
 
-import difflib
-import hashlib
-import json
-import math
-import numbers
-import os
-import shlex
-import subprocess
-import typing
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import Field, asdict, dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.options import Options, option
 
 PLAUSIBLE_MPP = (0.05, 10.0)
 AUGMENTATIONS = ("rotate", "flip", "stain", "noise", "subset")
-
-
-def option(
-    default: Any,
-    help: str,
-    *,
-    within: tuple[float, float] | None = None,
-    choices: Collection[str] = (),
-) -> Any:
-    """Declare one option."""
-    return field(default=default, metadata={"help": help, "within": within, "choices": choices})
-
-
-def flag(name: str) -> str:
-    """Return an option's name on the command line."""
-    return "--" + name.replace("_", "-")
-
-
-def kind_of(entry: Field[Any]) -> type:
-    """Return an option's type, leaving None aside."""
-    return typing.cast(type, (typing.get_args(entry.type) or (entry.type,))[0])
-
-
-@dataclass(frozen=True)
-class Options:
-    """A group of options, checked when made."""
-
-    def __post_init__(self) -> None:
-        for entry in fields(self):
-            value = getattr(self, entry.name)
-            if value is not None or entry.default is not None:
-                object.__setattr__(self, entry.name, _checked(entry, value))
-
-    @classmethod
-    def pick(cls, options: Mapping[str, Any]) -> Self:
-        """Build the group from those of ``options`` that belong to it."""
-        return cls(**{f.name: options[f.name] for f in fields(cls) if f.name in options})
-
-
-def _checked(entry: Field[Any], value: Any) -> Any:
-    kind, within, choices = kind_of(entry), entry.metadata["within"], entry.metadata["choices"]
-    accepted: dict[type, Any] = {
-        int: numbers.Integral,
-        float: numbers.Real,
-        Path: (str, os.PathLike),
-        str: (str, int),
-    }
-    if not isinstance(value, accepted.get(kind, kind)):
-        raise JigsawError(f"{flag(entry.name)} must be of type {kind.__name__}, not {value!r}.")
-    value = Path(value).expanduser() if kind is Path else kind(value)
-    if within and not (math.isfinite(value) and within[0] <= value <= within[1]):
-        raise JigsawError(
-            f"{flag(entry.name)} must be from {within[0]:g} to {within[1]:g}, not {value}."
-        )
-    if choices and value not in choices:
-        raise JigsawError(f"{flag(entry.name)} must be one of {', '.join(choices)}, not {value!r}.")
-    return value
 
 
 @dataclass(frozen=True)
@@ -294,66 +229,3 @@ class Predicting(Options):
         "Tile edge in level-0 pixels, for maps of feature files that do not record it.",
         within=(1, 10**5),
     )
-
-
-VERBS: dict[str, tuple[type[Options], ...]] = {
-    "extract": (Tiling, Runtime, Labelling),
-    "train": (Labelling, Training, Evaluation, Tiling, Runtime),
-    "compare": (Labelling, Training, Evaluation, Tiling, Runtime),
-    "predict": (Predicting, Labelling, Runtime),
-}
-
-
-def check_names(verb: str, options: Iterable[str]) -> None:
-    """Refuse keywords that a verb does not know."""
-    known = [entry.name for group in VERBS[verb] for entry in fields(group)]
-    for name in set(options) - set(known):
-        hint = "".join(
-            f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, 1)
-        )
-        raise JigsawError(f"{verb} has no option {name!r}.{hint}")
-
-
-def command_line(
-    verb: str, inputs: Iterable[object], out: object, options: Mapping[str, Any]
-) -> str:
-    """Return the command that does what a call does, naming only what is not the default."""
-    words = ["jigsaw-mil", verb, *map(str, inputs), "--out", str(out)]
-    defaults = {entry.name: entry.default for group in VERBS[verb] for entry in fields(group)}
-    for name, value in options.items():
-        if value == defaults.get(name):
-            continue
-        if isinstance(value, bool):
-            words.append(flag(name if value else f"no_{name}"))
-        else:
-            words += (
-                [f"{flag(name)}={value}"]
-                if str(value).startswith("-")
-                else [flag(name), str(value)]
-            )
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that decides how pixels become features. It travels with feature files and models."""
-
-    tiling: Tiling
-    revision: str | None
-    weights_sha256: str
-    int8: bool = False
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Undo `dataclasses.asdict`."""
-        return cls(**{**stored, "tiling": Tiling(**stored["tiling"])})
-
-    def identity(self) -> dict[str, Any]:
-        """Return what must agree for two sets of features to be interchangeable."""
-        tiling = asdict(self.tiling) | ({"mpp": None} if self.tiling.native else {})
-        return {**tiling, "weights": self.weights_sha256, "int8": self.int8}
-
-
-def digest(*parts: Any) -> str:
-    """Return a short, stable hash of JSON-like values."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]

@@ -205,7 +205,7 @@ def test_a_cluster_gives_the_local_result_and_survives_a_lost_worker(run, tmp_pa
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
         memory_limit=None,
     ) as cluster:
         options["scheduler"] = cluster.scheduler_address

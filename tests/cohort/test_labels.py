@@ -131,7 +131,7 @@ def test_an_ambiguous_table_is_refused_with_the_cause(slides, table, message):
 
 
 def test_a_table_past_the_limit_is_refused(slides, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_ROWS", 2)
+    monkeypatch.setattr("napari_jigsaw_mil.cohort.table_files.MAX_ROWS", 2)
     with pytest.raises(JigsawError, match="limit"):
         label(slides, CLEAN)
 

@@ -63,11 +63,11 @@ def test_the_sample_menu_gives_a_slide(ui):
 
 def test_the_widget_exports_what_the_command_does(ui, analysed, run, cli, tmp_path, monkeypatch):
     _, dock, _ = analysed
-    assert dock.result.headline.text().startswith("lesion, p = ")
+    assert dock.outcome.result.headline.text().startswith("lesion, p = ")
     assert visible_maps(ui.viewer)[0].startswith("Tile score: lesion")
     save_to(monkeypatch, tmp_path / "widget.csv")
-    ui.press(dock.export_csv)
-    ui.press(dock.export_maps)
+    ui.press(dock.outcome.export_csv)
+    ui.press(dock.outcome.export_maps)
     ui.settle()
     cli(
         "predict",
@@ -106,7 +106,7 @@ def test_unusual_tiling_travels_with_the_model(ui, tmp_path):
 
 def test_one_hot_tile_far_from_the_origin_covers_exactly_its_pixels(ui, run):
     from napari_jigsaw_mil.cohort.bag import Bag
-    from napari_jigsaw_mil.gui.overlay import Look, Overlay
+    from napari_jigsaw_mil.gui.analyse.overlay import Look, Overlay
 
     levels = [np.broadcast_to(np.uint8(255), (200_000 >> n, 200_000 >> n, 3)) for n in range(9)]
     slide = ui.viewer.add_image(
@@ -144,34 +144,34 @@ def test_a_click_picks_a_tile_and_a_drag_pans(ui, analysed):
     assert visible_maps(ui.viewer)[0].startswith("Dependency")
     assert overlay.marks.visible
     assert overlay.marks.data[-1].min(0)[::-1] + 0.5 == pytest.approx(overlay.coords[tile])
-    assert f"{overlay.dependency.share:.0%}" in dock.share.text()
+    assert f"{overlay.dependency.share:.0%}" in dock.outcome.share.text()
 
 
 def test_hover_gallery_threshold_and_the_key(ui, analysed):
     slide, dock, overlay = analysed
     ui.hover(centre_of(ui, slide, overlay, 7))
     assert f"score {overlay.prediction.scores[7, 1]:+.3g}" in ui.viewer.canvas.overlays.text.text
-    ui.press(dock.gallery.buttons["For"][0])
+    ui.press(dock.outcome.gallery.buttons["For"][0])
     assert (
         overlay.tile_at(ui.viewer.scene.camera.center[-2:])
         == overlay.prediction.contributions[:, 1].argmax()
     )
-    assert not dock.gallery.buttons["For"][0].icon().isNull()
+    assert not dock.outcome.gallery.buttons["For"][0].icon().isNull()
     score = overlay.layers["Tile score"]
     assert score.colorbar.visible
     assert score.contrast_limits[0] == -score.contrast_limits[1]
     lesion = score.data
-    dock.controls.column.setCurrentText("normal")
+    dock.outcome.controls.column.setCurrentText("normal")
     np.testing.assert_allclose(score.data, -lesion, atol=1e-5)
-    dock.controls.map.setCurrentText("Attention")
+    dock.outcome.controls.map.setCurrentText("Attention")
     for scale, highest in (
         ("raw", top := overlay.prediction.attention.max()),
         ("log", np.log10(top)),
         ("percentile", 100),
     ):
-        dock.controls.attention.setCurrentText(scale)
+        dock.outcome.controls.attention.setCurrentText(scale)
         assert np.nanmax(overlay.layers["Attention"].data) == pytest.approx(highest)
-    dock.controls.threshold.setValue(50)
+    dock.outcome.controls.threshold.setValue(50)
     assert np.isfinite(overlay.layers["Attention"].data).sum() == pytest.approx(
         len(overlay.coords) / 2, abs=1
     )
@@ -194,13 +194,13 @@ def test_brush_and_shapes_change_the_prediction_and_are_recorded(
     slide, dock, overlay = analysed
     whole = len(overlay.coords)
     encoded()
-    ui.press(dock.area_tools.toggleButton())
+    ui.press(dock.area_tools.section.toggleButton())
     ui.idle(0.1)
-    ui.press(dock.tools["Add"])
+    ui.press(dock.area_tools.buttons["Add"])
     dock.state.area.mask.brush_size = 12
     ui.drag(*(ui.on_screen(slide, x, 110) for x in (100, 110, 120)))
     assert len(rerun(ui, dock).bag) - whole == encoded() == 1
-    ui.press(dock.tools["Leave out"])
+    ui.press(dock.area_tools.buttons["Leave out"])
     angles = np.linspace(0, 2 * np.pi, 16)
     ui.drag(
         *(
@@ -212,12 +212,12 @@ def test_brush_and_shapes_change_the_prediction_and_are_recorded(
     )
     assert (rerun(ui, dock).prediction.label, encoded()) == ("normal", 0)
     save_to(monkeypatch, tmp_path / "p.csv")
-    ui.press(dock.export_csv)
+    ui.press(dock.outcome.export_csv)
     assert (
         "the tissue mask was corrected; drawn regions were left out"
         in read_csv(tmp_path / "p.csv")["note"][0]
     )
-    ui.press(dock.tools["Reset"])
+    ui.press(dock.area_tools.buttons["Reset"])
     assert (len(rerun(ui, dock).bag), dock.state.overlay.analysis.notes) == (whole, ())
 
 
@@ -231,11 +231,11 @@ def test_models_and_slides_keep_their_own_results(ui, analysed, run, tmp_path):
     ui.settle()
     assert (dock.state.layer, dock.state.overlays, visible_maps(ui.viewer)) == (other, {}, [])
     ui.analyse(run.model_path)
-    assert [state.overlay.prediction.label for state in dock.states] == ["lesion", "normal"]
+    assert [state.overlay.prediction.label for state in dock.stage.states] == ["lesion", "normal"]
     ui.viewer.layers.remove(other)
     ui.idle(0.1)
     assert not any("synthetic_52" in layer.name for layer in ui.viewer.layers)
-    assert dock.result.headline.text().startswith("lesion")
+    assert dock.outcome.result.headline.text().startswith("lesion")
 
 
 def test_a_slide_with_no_scale_asks_for_it(ui, run, tmp_path):
@@ -333,7 +333,7 @@ def test_the_gigapixel_slide_shows_all_three_maps(ui, run, data):
     assert (
         dock.state.overlay.prediction.outputs[1] == jm.predict(run.folder, path)["prob_lesion"][0]
     )
-    assert "Unlike the training data" in dock.result.warnings.text()
+    assert "Unlike the training data" in dock.outcome.result.warnings.text()
 
 
 @pytest.mark.skipif(not has_display(), reason="needs a display")
@@ -346,8 +346,8 @@ ui.open(sys.argv[1])
 for name in ("Train", "Cohort"):
     ui.dock(name)
 dock = ui.analyse(sys.argv[2])
-ui.press(dock.gallery.buttons["For"][0])
-dock.pick(3)
+ui.press(dock.outcome.gallery.buttons["For"][0])
+dock.outcome.pick(3)
 print(qtpy.API_NAME, dock.state.overlay.prediction.label)
 ui.stop()
 napari.Viewer.close_all()
@@ -361,3 +361,13 @@ napari.Viewer.close_all()
         "PySide6",
         "lesion",
     ]
+
+
+def test_a_layers_name_cannot_lead_its_maps_out_of_the_folder(ui, run, tmp_path, monkeypatch):
+    image = tifffile.imread(LESION_SLIDE)
+    ui.viewer.add_image(image, name="../a:b", rgb=True, scale=(0.5, 0.5), units="um")
+    dock = ui.analyse(run.model_path)
+    save_to(monkeypatch, tmp_path / "maps" / "any")
+    ui.press(dock.outcome.export_maps)
+    ui.settle()
+    assert list(tmp_path.rglob("*.png")) == [tmp_path / "maps" / ".._a_b.png"]

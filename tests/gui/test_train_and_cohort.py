@@ -29,29 +29,29 @@ def test_from_a_folder_and_a_table_to_a_model_in_use(ui, tmp_path, cli, monkeypa
     assert "finding" in dock.form["target"].choices
     dock.form["target"].native.setCurrentText("finding")
     ui.settle()
-    assert dock.counts.text().splitlines() == [
+    assert dock.findings.counts.text().splitlines() == [
         "normal: 6 slides of 6 patients",
         "lesion: 6 slides of 6 patients",
     ]
-    assert "unlisted" in dock.notes.text()
-    assert dock.preview.isVisible()
-    assert "should take about" in dock.estimate.text()
+    assert "unlisted" in dock.findings.notes.text()
+    assert dock.findings.preview.isVisible()
+    assert "should take about" in dock.findings.estimate.text()
     ui.press(dock.copy_button)
     command = shlex.split(QApplication.clipboard().text().replace("\\", "/"))
     ui.press(dock.start_button)
-    ui.wait(dock.chart.isVisible)
-    assert not dock.start_button.isEnabled() or dock.runs
+    ui.wait(dock.curves.isVisible)
+    assert not dock.start_button.isEnabled() or dock.outcome.runs
     ui.settle()
-    (run,) = dock.runs
+    (run,) = dock.outcome.runs
     assert run.folder == tmp_path / "slides-run1"
-    assert f"AUC  {run.metrics['auc']:.3f} (" in dock.metrics.text()
+    assert f"AUC  {run.metrics['auc']:.3f} (" in dock.outcome.metrics.text()
     assert cli(*command[1:], "--out", tmp_path / "again")[0] == 0
     assert (tmp_path / "again" / "model.safetensors").read_bytes() == run.model_path.read_bytes()
     opened = []
     monkeypatch.setattr("qtpy.QtGui.QDesktopServices.openUrl", opened.append)
-    ui.press(dock.report_button)
+    ui.press(dock.outcome.report_button)
     assert opened[0].toLocalFile() == (run.folder / "report.html").as_posix()
-    ui.press(dock.use_button)
+    ui.press(dock.outcome.use_button)
     ui.open(SAMPLES / "new" / "synthetic_53.tiff")
     analyse = ui.dock("Analyse")
     ui.press(analyse.run_button)
@@ -64,13 +64,13 @@ def test_real_breast_images_train_by_clicking(ui, data, tmp_path):
     ui.type(dock.form["folder"], data / "breast")
     ui.type(dock.form["out"], tmp_path / "run")
     ui.settle()
-    assert "58 slides have no scale" in dock.problem.text()
+    assert "58 slides have no scale" in dock.findings.problem.text()
     ui.idle(0.1)
     ui.press(dock.form["native"].native)
     dock.form["tile_px"].value = 128
     ui.press(dock.start_button)
     ui.settle(280)
-    assert dock.runs[0].metrics["auc"] >= 0.95
+    assert dock.outcome.runs[0].metrics["auc"] >= 0.95
 
 
 def test_models_are_compared_and_a_cancelled_run_resumes(ui, tmp_path):
@@ -91,9 +91,9 @@ def test_models_are_compared_and_a_cancelled_run_resumes(ui, tmp_path):
     ui.wait(lambda: dock.epochs)
     assert dock.epochs[0].fold == len(kept) > 0
     ui.settle()
-    dock.trained.setCurrentIndex(1)
-    assert {run.metrics["model"] for run in dock.runs} == {"jigsaw-cnn", "abmilp"}
-    assert "corrected p" in dock.metrics.text()
+    dock.outcome.trained.setCurrentIndex(1)
+    assert {run.metrics["model"] for run in dock.outcome.runs} == {"jigsaw-cnn", "abmilp"}
+    assert "corrected p" in dock.outcome.metrics.text()
 
 
 def test_forms_follow_the_settings_and_remember(ui):

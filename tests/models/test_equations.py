@@ -11,7 +11,8 @@ from torch.nn.functional import conv2d, cross_entropy, gelu
 
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.models import blocks, kernels, operations
-from napari_jigsaw_mil.models.base import Architecture, Batch, build_network
+from napari_jigsaw_mil.models.base import Architecture, build_network
+from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.settings import Training
 
 OURS = [name for name, entry in MODELS.items() if not entry.compare_only]

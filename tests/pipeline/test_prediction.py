@@ -245,3 +245,26 @@ def test_damaged_newer_and_tampered_models_are_refused(run, tmp_path):
     write_tensors(path, tensors, stored)
     with pytest.raises(jm.JigsawError, match="not an encoder's name"):
         jm.analyse(path, LESION_SLIDE)
+
+
+def test_a_verb_refuses_options_that_would_do_nothing(run, tmp_path):
+    with pytest.raises(jm.JigsawError, match="analyse has no option 'maps'"):
+        jm.analyse(run.folder, LESION_SLIDE, maps=tmp_path)
+    with pytest.raises(jm.JigsawError, match="predict has no option 'patient_bags'"):
+        jm.predict(run.folder, LESION_SLIDE, patient_bags=True)
+
+
+def test_analyse_takes_a_slides_scale_from_a_table(run, tmp_path):
+    (tmp_path / "t.csv").write_text("slide,mpp\nsynthetic_53,1.0\n")
+    assert jm.analyse(run.folder, LESION_SLIDE, slide_table=tmp_path / "t.csv").bag.tile_size == 112
+
+
+def test_a_patient_whose_slides_all_failed_keeps_a_row_with_no_result(run, tmp_path):
+    for name in ("p1_a.svs", "p2_b.svs"):
+        (tmp_path / name).write_text("no")
+    shutil.copy(LESION_SLIDE, tmp_path / "p2_a.tiff")
+    slides = jm.predict(run.folder, tmp_path, patient_pattern="(p.)_", patients=tmp_path / "p.csv")
+    assert read_csv(tmp_path / "p.csv").drop(columns="prob_normal").to_numpy().tolist() == [
+        ["p1", "failed", "", "", 0, "1 of 1 slides gave no result."],
+        ["p2", "ok", "lesion", str(slides["prob_lesion"][1]), 1, "1 of 2 slides gave no result."],
+    ]

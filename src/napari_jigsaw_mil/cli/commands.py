@@ -128,4 +128,6 @@ def _report_slides(table: "pd.DataFrame", out: str) -> int:
         say(f"{row.slide_id}: {row.note}", error=True)
     counts = table["status"].value_counts()
     say(f"{', '.join(f'{count} {status}' for status, count in counts.items())}: {out}")
-    return 0 if "failed" not in counts else 1 if len(counts) > 1 else 2
+    if "failed" not in counts:
+        return 0
+    return 1 if len(counts) > 1 else 2

@@ -34,6 +34,9 @@ def _console(*, stderr: bool) -> Console:
 def progress_bars() -> Iterator[Progress]:
     """Yield a channel whose steps are bars on a terminal, and a line per tenth in a log."""
     console = _console(stderr=True)
+    if not console.is_terminal:
+        yield Progress(_log)
+        return
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -41,29 +44,27 @@ def progress_bars() -> Iterator[Progress]:
         bars.TimeRemainingColumn(),
     )
     tasks: dict[str, bars.TaskID] = {}
-    with bars.Progress(
-        *columns,
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=False,
-    ) as display:
 
-        def listen(event: object) -> None:
-            if isinstance(event, Note):
-                console.print(event.text, soft_wrap=True)
-            elif isinstance(event, Step) and console.is_terminal:
-                if event.task not in tasks:
-                    tasks[event.task] = display.add_task(event.task)
-                display.update(tasks[event.task], completed=event.done, total=event.total)
-                if event.done >= event.total:
-                    display.remove_task(tasks.pop(event.task))
-            elif (
-                isinstance(event, Step)
-                and event.done
-                and not event.task.startswith("Encoding")
-                and event.done * 10 % event.total < 10
-            ):
-                console.print(f"{event.task}: {event.done}/{event.total}", soft_wrap=True)
+    def draw(event: object) -> None:
+        if isinstance(event, Note):
+            console.print(event.text, soft_wrap=True)
+        elif isinstance(event, Step):
+            if event.task not in tasks:
+                tasks[event.task] = display.add_task(event.task)
+            display.update(tasks[event.task], completed=event.done, total=event.total)
+            if event.done >= event.total:
+                display.remove_task(tasks.pop(event.task))
 
-        yield Progress(listen)
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
+        yield Progress(draw)
+
+
+def _log(event: object) -> None:
+    if isinstance(event, Note):
+        say(event.text, error=True)
+    elif isinstance(event, Step) and not event.counts_tiles and _ends_a_tenth(event):
+        say(f"{event.task}: {event.done}/{event.total}", error=True)
+
+
+def _ends_a_tenth(step: Step) -> bool:
+    return step.done > 0 and step.done * 10 % step.total < 10

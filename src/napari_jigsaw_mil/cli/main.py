@@ -1,5 +1,6 @@
 """The entry point of ``jigsaw-mil``."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from napari_jigsaw_mil.errors import Cancelled, JigsawError, explain, is_out_of_
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has no λ or Δ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
     options = vars(parser.parse_args(arguments))
     verb, version = options.pop("verb"), options.pop("version")

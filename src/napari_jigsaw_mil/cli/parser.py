@@ -1,13 +1,16 @@
 """The command's verbs and flags. Imports nothing heavy, so that help is instant."""
 
 import argparse
-from dataclasses import fields
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
 
-from napari_jigsaw_mil.settings import VERBS, Options, flag, kind_of
+from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.options import flag, kind_of
+from napari_jigsaw_mil.verbs import VERBS, options_of
 
 _INPUT = "a slide, an image, a feature file, or a folder of them"
+_METAVARS = {Path: "PATH", str: "NAME", int: "N", float: "X"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -20,63 +23,61 @@ def build_parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(dest="verb", metavar="COMMAND")
 
     def verb(name: str, summary: str) -> argparse.ArgumentParser:
-        return verbs.add_parser(
-            name, help=summary, description=summary, argument_default=argparse.SUPPRESS
-        )
+        return verbs.add_parser(name, help=summary, description=summary)
 
     demo = verb("demo", "Train and predict on synthetic slides.")
     demo.add_argument(
         "--out", default="jigsaw-demo", metavar="DIR", help="where to write (default: %(default)s)"
     )
-    demo.add_argument("--no-gui", action="store_true", default=False, help="do not open napari")
+    demo.add_argument("--no-gui", action="store_true", help="do not open napari")
 
     view = verb("view", "Open a slide in napari.")
     view.add_argument("slide", type=Path, metavar="SLIDE")
-    view.add_argument("--model", type=Path, default=None, help="analyse it with this model")
+    view.add_argument("--model", type=Path, help="analyse it with this model")
 
-    extract = verb("extract", "Write each slide's features to a folder.")
-    train = verb("train", "Cross-validate a model and save it.")
+    _add_job(verb("extract", "Write each slide's features to a folder."), "extract", "DIR")
+    _add_job(verb("train", "Cross-validate a model and save it."), "train", "RUN")
+
     compare = verb("compare", "Train several models on identical folds.")
     compare.add_argument(
-        "--models", required=True, metavar="NAME,NAME,...", help="two or more names of --model"
+        "--models",
+        required=True,
+        metavar="NAME,NAME,...",
+        help=f"two or more of: {', '.join(MODELS)}",
     )
+    _add_job(compare, "compare", "DIR")
+
     predict = verb("predict", "Score slides with a model.")
     predict.add_argument("model", metavar="MODEL", help="a model file, or a run's folder")
-    for name, command, out in (
-        ("extract", extract, "DIR"),
-        ("train", train, "RUN"),
-        ("compare", compare, "DIR"),
-        ("predict", predict, "CSV"),
-    ):
-        command.add_argument("inputs", nargs="+", metavar="INPUT", help=_INPUT)
-        command.add_argument("--out", required=True, metavar=out, help="where to write")
-        for group in VERBS[name]:
-            _add_options(command, group)
+    _add_job(predict, "predict", "CSV")
 
     verb("encoders", "List the encoders.")
     cache = verb("cache", "Show or clear the feature cache.")
-    cache.add_argument(
-        "--clear", action="store_true", default=False, help="delete the cached features"
-    )
+    cache.add_argument("--clear", action="store_true", help="delete the cached features")
     for command in (cache, verb("doctor", "Check versions, device, readers and cache.")):
-        command.add_argument(
-            "--cache", type=Path, default=None, metavar="DIR", help="a cache other than the default"
-        )
+        command.add_argument("--cache", type=Path, metavar="DIR", help="another cache folder")
     return parser
 
 
-def _add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None:
-    group = parser.add_argument_group(options.__doc__)
-    for entry in fields(options):
-        kind, choices, text = kind_of(entry), entry.metadata["choices"], entry.metadata["help"]
-        how: dict[str, Any] = {
-            "type": kind,
-            "metavar": {Path: "PATH", str: "NAME", int: "N", float: "X"}.get(kind),
-        }
-        if kind is bool:
-            how = {"action": argparse.BooleanOptionalAction if entry.default else "store_true"}
-        elif entry.default is not None:
-            text += (
-                f" One of: {', '.join(choices)}." * bool(choices) + f" Default: {entry.default}."
-            )
-        group.add_argument(flag(entry.name), help=text.replace("%", "%%"), **how)
+def _add_job(parser: argparse.ArgumentParser, verb: str, out: str) -> None:
+    parser.usage = f"%(prog)s {'MODEL ' * (verb == 'predict')}INPUT... --out {out} [options]"
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=_INPUT)
+    parser.add_argument("--out", required=True, metavar=out, help="where to write")
+    taken = options_of(verb)
+    for options in VERBS[verb]:
+        group = parser.add_argument_group(options.__doc__, argument_default=argparse.SUPPRESS)
+        for entry in fields(options):
+            if entry.name in taken:
+                group.add_argument(flag(entry.name), **_arguments(entry))
+
+
+def _arguments(entry: Field[Any]) -> dict[str, Any]:
+    kind, text = kind_of(entry), entry.metadata["help"].replace("%", "%%")
+    if kind is bool:
+        action = argparse.BooleanOptionalAction if entry.default else "store_true"
+        return {"help": text, "action": action}
+    if choices := entry.metadata["choices"]:
+        text += f" One of: {', '.join(choices)}."
+    if entry.default is not None:
+        text += f" Default: {entry.default}."
+    return {"help": text, "type": kind, "metavar": _METAVARS[kind]}

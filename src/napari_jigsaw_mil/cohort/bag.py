@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_jigsaw_mil.errors import JigsawError, ScaleError
-from napari_jigsaw_mil.settings import Recipe
+from napari_jigsaw_mil.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -100,24 +100,10 @@ class Bag:
         if self.unit == "px" and self.tile_size:
             return self
         mpp = self.provenance.slide_mpp or slide_mpp
-        if self.unit == "resampled" and features_mpp is None:
-            raise JigsawError(
-                "Give the scale at which TIAToolbox cut these tiles with --features-mpp."
-            )
-        scale = 1.0
-        if not self.unit.startswith("px"):
-            if mpp is None:
-                raise ScaleError(
-                    "These features' positions need the slide's microns per pixel: give "
-                    "--slide-mpp."
-                )
-            scale = (features_mpp if self.unit == "resampled" and features_mpp else 1) / mpp
-        tile_um = self.provenance.tile_um
-        size = (
-            self.tile_size * scale
-            if self.tile_size
-            else tile_size or (tile_um and mpp and tile_um / mpp)
-        )
+        scale = self._pixels_per_unit(mpp, features_mpp)
+        size = self.tile_size * scale if self.tile_size else tile_size
+        if not size and self.provenance.tile_um and mpp:
+            size = self.provenance.tile_um / mpp
         if not size:
             raise JigsawError(
                 "These features do not record their tile size, which a map needs. Give it in "
@@ -125,13 +111,22 @@ class Bag:
             )
         corners = self.coords * scale - (size // 2 if self.unit == "px-centre" else 0)
         step = (self.step or usual_spacing(self.coords)) * scale if len(self) > 1 else size
-        return replace(
-            self,
-            coords=np.round(corners).astype(np.int64),
-            tile_size=round(size),
-            step=step,
-            unit="px",
-        )
+        coords = np.round(corners).astype(np.int64)
+        return replace(self, coords=coords, tile_size=round(size), step=step, unit="px")
+
+    def _pixels_per_unit(self, slide_mpp: float | None, features_mpp: float | None) -> float:
+        if self.unit.startswith("px"):
+            return 1.0
+        unit_um = features_mpp if self.unit == "resampled" else 1.0
+        if unit_um is None:
+            raise JigsawError(
+                "Give the scale at which TIAToolbox cut these tiles with --features-mpp."
+            )
+        if slide_mpp is None:
+            raise ScaleError(
+                "These features' positions need the slide's microns per pixel: give --slide-mpp."
+            )
+        return unit_um / slide_mpp
 
 
 def usual_spacing(coords: np.ndarray) -> float:

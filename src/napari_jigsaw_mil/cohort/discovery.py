@@ -80,12 +80,8 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     for child in children:
         name, suffix = child.name.lower(), formats.known_suffix(child.name)
         is_our_map = suffix == ".png" and f"{name[:-4]}.tiles.csv" in names
-        if (
-            suffix != ".dcm"
-            and not is_our_map
-            and f"{name}.mrxs" not in names
-            and (suffix or child.is_dir())
-        ):
+        is_part_of_a_slide = suffix == ".dcm" or f"{name}.mrxs" in names
+        if (suffix or child.is_dir()) and not (is_our_map or is_part_of_a_slide):
             others.extend(_walk(child, (*above, path.resolve())))
     series = formats.dicom_series(path) if any(name.endswith(".dcm") for name in names) else []
     yield from [path] if len(series) == 1 and not others else [files[0] for files in series]

@@ -72,16 +72,12 @@ def _read(path: Path) -> Bag:
         return foreign.read_toolbox_zarr(path)
     # Files are replaced whole and never changed, so a lock would only get in the way.
     with h5py.File(os.fspath(path), "r", locking=False) as file:
-        return (
-            _read_ours(path, file) if _VERSION_KEY in file.attrs else foreign.read_hdf5(path, file)
-        )
+        read = _read_ours if _VERSION_KEY in file.attrs else foreign.read_hdf5
+        return read(path, file)
 
 
 def _read_ours(path: Path, file: h5py.File) -> Bag:
-    if file.attrs[_VERSION_KEY] > FORMAT_VERSION:
-        raise JigsawError(
-            f"{path.name} was written by a newer napari-jigsaw-mil. Upgrade to open it."
-        )
+    files.check_version(path, file.attrs[_VERSION_KEY], FORMAT_VERSION)
     provenance = Provenance.from_dict(json.loads(file.attrs["provenance"]))
     features, coords = (foreign.stored_array(path, file, name) for name in ("features", "coords"))
     size, step = (int(file["coords"].attrs[key]) for key in ("patch_size_level0", "step_level0"))
@@ -94,18 +90,17 @@ def _checked(name: str, bag: Bag) -> Bag:
         raise NoTissueError(f"{name} holds no tiles.")
     if features.ndim != 2:
         raise JigsawError(
-            f"{name} holds features of shape {features.shape}, not one row per tile. Use "
-            "tile-level features."
+            f"{name} holds features of shape {features.shape}, not one row per tile. "
+            "Use tile-level features."
         )
     if coords is not None and coords.shape != (len(features), 2):
         raise JigsawError(
-            f"{name} has {len(features)} tiles but positions of shape {coords.shape}. Extract it "
-            "again."
+            f"{name} has {len(features)} tiles but positions of shape {coords.shape}. "
+            "Extract it again."
         )
     if features.dtype != np.uint8 or bag.provenance.recipe is None:
         features = np.ascontiguousarray(features, np.float32)
-    if not np.isfinite([features.min(), features.max()]).all() or not (
-        coords is None or np.isfinite(coords).all()
-    ):
+    arrays = [features] if coords is None else [features, coords]
+    if not np.isfinite([(array.min(), array.max()) for array in arrays]).all():
         raise JigsawError(f"{name} holds NaN or infinite values. Extract it again.")
     return replace(bag, features=features)

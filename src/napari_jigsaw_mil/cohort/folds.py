@@ -16,6 +16,10 @@ Numbers = NDArray[np.int64]
 TEST = -1
 _TRAIN_NAMES = re.compile(r"train(ing)?|val(id(ation)?)?|dev|tune|tuning")
 _TEST_NAMES = re.compile(r"test(ing)?|hold.?out|external")
+_IS_TEST = {
+    **dict.fromkeys(("1", "true", "yes"), "test"),
+    **dict.fromkeys(("0", "false", "no"), "train"),
+}
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,9 @@ def make_folds(
     evaluation: Evaluation,
 ) -> Folds:
     """Assign bags to folds, or say why the cohort cannot be cross-validated."""
-    given = (
-        _given_folds(splits, groups, names, evaluation)
-        if evaluation.split_column
-        else np.zeros(len(targets), np.int64)
-    )
+    given = np.zeros(len(targets), np.int64)
+    if evaluation.split_column:
+        given = _given_folds(splits, groups, names, evaluation.split_column)
     assignment = np.tile(given, (evaluation.repeats, 1))
     notes: tuple[str, ...] = ()
     if given.max() == 0:
@@ -107,10 +109,8 @@ def _fold_count(
     )
     if fewest >= evaluation.folds:
         return evaluation.folds, ()
-    problem = (
-        f"{which} has only {fewest} {unit if fewest != 1 else unit.replace('s', '', 1)}, too few "
-        f"for {evaluation.folds} folds"
-    )
+    unit = unit.replace("s", "", 1) if fewest == 1 else unit
+    problem = f"{which} has only {fewest} {unit}, too few for {evaluation.folds} folds"
     if fewest >= 3:
         return fewest, (f"{problem}: {fewest} are used.",)
     remedy = "Use --folds 2, add" if fewest == 2 else "Add"
@@ -141,53 +141,40 @@ def _stratified(
 
 
 def _given_folds(
-    splits: Sequence[str | None], groups: Numbers, names: Sequence[str], evaluation: Evaluation
+    splits: Sequence[str | None], groups: Numbers, names: Sequence[str], column: str
 ) -> Numbers:
     """Read train and test, where training slides are cross-validated among themselves, or folds."""
-    column = evaluation.split_column
     if None in splits:
         raise JigsawError(
-            f"{names[splits.index(None)]} has no value in the column {column!r}. Fill it in, or "
-            "remove its label."
+            f"{names[splits.index(None)]} has no value in the column {column!r}. "
+            "Fill it in, or remove its label."
         )
-    values = [folded(str(split)) for split in splits]
-    if folded(str(column)) in {"test", "is_test", "holdout"}:
-        values = [
-            {
-                "1": "test",
-                "true": "test",
-                "yes": "test",
-                "0": "train",
-                "false": "train",
-                "no": "train",
-            }.get(v, v)
-            for v in values
-        ]
-    kinds = sorted(set(values), key=lambda value: (len(value), value))
-    tests = [kind for kind in kinds if _TEST_NAMES.fullmatch(kind)] or [
-        kind for kind in kinds if kind.startswith("val")
-    ]
-    rest = [kind for kind in kinds if kind not in tests]
-    one_pool = all(_TRAIN_NAMES.fullmatch(kind) for kind in rest)
-    if (
-        len(kinds) < 2
-        or not rest
-        or (one_pool and not tests)
-        or (not one_pool and any(map(_TRAIN_NAMES.fullmatch, rest)))
-    ):
-        raise JigsawError(
-            f"The column {column!r} must hold train and test, or two or more fold names. It "
-            f"holds: {', '.join(kinds)}."
-        )
-    numbers = {kind: 0 if one_pool else number for number, kind in enumerate(rest)}
-    given = np.array([numbers.get(value, TEST) for value in values])
+    given = _fold_numbers([folded(str(split)) for split in splits], column)
     first: dict[int, int] = {}
     for row, group in enumerate(groups):
         other = first.setdefault(group, row)
         if given[row] != given[other]:
             raise JigsawError(
                 f"{names[other]} and {names[row]} share a patient, a group or their content, but "
-                f"{column!r} puts them in {splits[other]!r} and {splits[row]!r}. Keep them on one "
-                "side."
+                f"{column!r} puts them in {splits[other]!r} and {splits[row]!r}. "
+                "Keep them on one side."
             )
     return given
+
+
+def _fold_numbers(values: list[str], column: str) -> Numbers:
+    if folded(column) in {"test", "is_test", "holdout"}:
+        values = [_IS_TEST.get(value, value) for value in values]
+    kinds = sorted(set(values), key=lambda value: (len(value), value))
+    tests = [kind for kind in kinds if _TEST_NAMES.fullmatch(kind)]
+    tests = tests or [kind for kind in kinds if kind.startswith("val")]
+    rest = [kind for kind in kinds if kind not in tests]
+    for_training = [kind for kind in rest if _TRAIN_NAMES.fullmatch(kind)]
+    is_split = bool(tests) and for_training == rest
+    if len(kinds) < 2 or not rest or (for_training and not is_split):
+        raise JigsawError(
+            f"The column {column!r} must hold train and test, or two or more fold names. "
+            f"It holds: {', '.join(kinds)}."
+        )
+    numbers = {kind: 0 if is_split else number for number, kind in enumerate(rest)}
+    return np.array([numbers.get(value, TEST) for value in values])

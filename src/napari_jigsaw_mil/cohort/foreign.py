@@ -48,17 +48,16 @@ def read_hdf5(path: Path, file: h5py.File) -> Bag:
     if name == "feats":
         return _stamp(path, file, features, coords)
     described = dict(file["coords"].attrs) if coords is not None else {}
-    folder = path.parent.name
-    encoder = _text(file[name].attrs.get("encoder")) or (
-        folder[9:] if folder.startswith("features_") and "patch_size_level0" in described else None
-    )
-    # TRIDENT's magnifications are buckets: 20x stands for about 0.5 µm/px.
-    power = described.get("target_magnification")
-    tile_um = (
-        10 * float(described["patch_size"]) / float(power)
-        if power and "patch_size" in described
-        else None
-    )
+    encoder, tile_um = _text(file[name].attrs.get("encoder")), None
+    if (
+        not encoder
+        and path.parent.name.startswith("features_")
+        and "patch_size_level0" in described
+    ):
+        encoder = path.parent.name.removeprefix("features_")
+    if (power := described.get("target_magnification")) and "patch_size" in described:
+        # TRIDENT's magnifications are buckets: 20x stands for about 0.5 µm/px.
+        tile_um = 10 * float(described["patch_size"]) / float(power)
     size = _level_0_size(described) or _level_0_size(_clam_patches(path))
     return Bag(features, coords, size, None, Provenance(encoder=encoder, tile_um=tile_um))
 
@@ -93,14 +92,8 @@ def _stamp(path: Path, file: h5py.File, features: np.ndarray, coords: np.ndarray
         features, coords = features[original], coords[original]
     tile_um = float(size) if size else None
     provenance = Provenance(encoder=_text(file.attrs.get("extractor")), tile_um=tile_um)
-    return Bag(
-        features,
-        coords,
-        tile_um,
-        None,
-        provenance,
-        "um" if "unit" in file.attrs or "tile_size_um" in file.attrs else "um-either-order",
-    )
+    ordered = "unit" in file.attrs or "tile_size_um" in file.attrs
+    return Bag(features, coords, tile_um, None, provenance, "um" if ordered else "um-either-order")
 
 
 def read_tensor(path: Path) -> Bag:

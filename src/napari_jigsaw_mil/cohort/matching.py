@@ -15,9 +15,8 @@ _BARCODE = re.compile(r"(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECA
 
 def listing(items: Sequence[object], most: int = 5) -> str:
     """Name the first few of many."""
-    return ", ".join(map(str, items[:most])) + (
-        f" and {len(items) - most} more" if len(items) > most else ""
-    )
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
 
 
 def patient_in_name(source: Source, pattern: str | None) -> str | None:
@@ -41,6 +40,10 @@ class SlideIndex:
         self._by_stem: dict[str, list[int]] = defaultdict(list)
         for number, source in enumerate(sources):
             self._by_stem[fold(source.stem)].append(number)
+
+    def knows(self, cell: str) -> bool:
+        """Tell whether a name fits a slide."""
+        return bool(self.find(cell)[1])
 
     def find(self, cell: str) -> tuple[int, list[int]]:
         """Return how specific a name is, and the slides that fit it best."""
@@ -77,16 +80,10 @@ class Match:
         ]
 
     def row_of(
-        self,
-        source: Source,
-        number: int,
-        column: str,
-        same: Callable[[str], str] = fold,
-        *,
-        is_id: bool = False,
+        self, source: Source, number: int, column: str, same: Callable[[str], str]
     ) -> int | None:
         """Return a row with the slide's value in a column. Two different values are refused."""
-        cells = self.table.columns[column]
+        cells, is_id = self.table.columns[column], column == self.id_column
         rows = [
             row
             for row in self.rows.get(number, [])
@@ -95,8 +92,8 @@ class Match:
         if len({same(cells[row]) for row in rows}) > 1:
             found = listing([f"{cells[row]!r} in row {self.table.lines[row]}" for row in rows])
             raise JigsawError(
-                f"{self.table.name} gives {source.slide_id} more than one {column}: {found}. Keep "
-                "one."
+                f"{self.table.name} gives {source.slide_id} more than one {column}: {found}. "
+                "Keep one."
             )
         return rows[0] if rows else None
 
@@ -113,17 +110,10 @@ def match_table(
     of_patients = [patient_column] if patient_column else table.named_like(PATIENT_HEADER)
     of_slides = table.named_like(SLIDE_HEADER)
     matches = [Match(table, name, _by_name(table.columns[name], index)) for name in names]
-    if not any(
-        match.rows
-        for match in matches
-        if match.id_column in of_slides and match.id_column not in of_patients
-    ):
-        matches += [
-            Match(
-                table, name, _by_patient(table.columns[name], index, patients, name in of_patients)
-            )
-            for name in names
-        ]
+    if not any(m.rows for m in matches if m.id_column in set(of_slides) - set(of_patients)):
+        for name in names:
+            rows = _by_patient(table.columns[name], index, patients, name in of_patients)
+            matches.append(Match(table, name, rows))
 
     def merit(match: Match) -> tuple[bool, int, bool]:
         named = match.id_column in (*of_slides, *of_patients)
@@ -168,16 +158,14 @@ def _by_patient(
         rows[fold(cell)].append(row)
     found = {}
     for number, source in enumerate(index.sources):
-        stem = fold(source.stem)
-        prefixes = (
-            [stem[: gap.start()] for gap in re.finditer(r"[\s_.\-]|$", stem)][::-1]
-            if by_prefix
-            else []
-        )
-        for key in [fold(patients[number])] if number in patients else prefixes:
-            if key and key in rows:
-                found[number] = rows[key]
-                break
+        keys = []
+        if number in patients:
+            keys = [fold(patients[number])]
+        elif by_prefix:
+            stem = fold(source.stem)
+            keys = [stem[: gap.start()] for gap in re.finditer(r"[\s_.\-]|$", stem)][::-1]
+        if key := next((key for key in keys if key and key in rows), None):
+            found[number] = rows[key]
     return found
 
 

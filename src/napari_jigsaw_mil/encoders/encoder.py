@@ -14,7 +14,8 @@ from napari_jigsaw_mil.encoders.networks import load_network
 from napari_jigsaw_mil.encoders.runtimes import Engine, Features, PixelEngine, choose_engine
 from napari_jigsaw_mil.encoders.weights import encoder_entry, starting_weights, weights_file
 from napari_jigsaw_mil.pixels import Pixels, resize
-from napari_jigsaw_mil.settings import Recipe, Runtime
+from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.settings import Runtime
 
 _LOADING = threading.Lock()
 
@@ -53,9 +54,9 @@ def load_encoder(recipe: Recipe, runtime: Runtime) -> Encoder:
 def starting_state(name: str, local: Path | None) -> dict[str, Any] | None:
     """Return the tensors that an encoder is fine-tuned from, or None if it starts from nothing."""
     weights = starting_weights(name, local)
-    return (
-        load_network(name, encoder_entry(name), weights).backbone.state_dict() if weights else None
-    )
+    if weights is None:
+        return None
+    return load_network(name, encoder_entry(name), weights).backbone.state_dict()
 
 
 @lru_cache(2)

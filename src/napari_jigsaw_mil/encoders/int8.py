@@ -28,9 +28,8 @@ def calibration_tiles(edge: int) -> Pixels:
 
     for _ in range(_TILES):
         grain, gaps = random.uniform(4, 14), texture(40) > random.uniform(0, 0.4)
-        nuclei = np.clip(8 * (texture(grain) - random.uniform(0.55, 0.85)), 0, 1) * (
-            0.5 + texture(2)
-        )
+        nuclei = np.clip(8 * (texture(grain) - random.uniform(0.55, 0.85)), 0, 1)
+        nuclei *= 0.5 + texture(2)
         stroma = texture(grain / 2) * (0.4 + texture(2))
         density = nuclei[..., None] * (0.65, 0.70, 0.29) + stroma[..., None] * (0.12, 0.80, 0.25)
         tiles.append(245 * np.exp(-random.uniform(0.5, 1.8) * density * gaps[..., None]))
@@ -73,13 +72,8 @@ def _ranges(model: Any, sources: list[Any]) -> np.ndarray:
     batch, edge = list(model.input(0).shape)[:2]
     tiles = calibration_tiles(edge)
     tiles = np.resize(tiles, (-(-len(tiles) // batch), batch, edge, edge, 3))
-    seen = [
-        [
-            np.quantile(values.ravel()[::7], [1 - _KEPT_SHARE, _KEPT_SHARE])
-            for values in run(part).to_tuple()
-        ]
-        for part in tiles
-    ]
+    tails = [1 - _KEPT_SHARE, _KEPT_SHARE]
+    seen = [[np.quantile(x.ravel()[::7], tails) for x in run(part).to_tuple()] for part in tiles]
     low, high = np.min(seen, axis=0)[:, 0], np.maximum(np.max(seen, axis=0)[:, 1], 1e-6)
     signed = np.maximum(-low, high)
     return np.where(low[:, None] < 0, signed[:, None] * (-128 / 127, 1), high[:, None] * (0, 1))

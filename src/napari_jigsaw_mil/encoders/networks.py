@@ -65,11 +65,11 @@ def build_backbone(entry: EncoderEntry) -> nn.Module:
 
 def load_network(name: str, entry: EncoderEntry, weights: Path) -> TileNetwork:
     """Build an encoder and load its weights, as tensors only: no code in the file is run."""
-    load = {"timm": _load_timm, "tiatoolbox": _load_toolbox, "torchvision": _load_torchvision}[
-        entry.library
-    ]
+    loaders = {"timm": _load_timm, "tiatoolbox": _load_toolbox, "torchvision": _load_torchvision}
     try:
-        return TileNetwork(load(entry, weights), entry).eval().requires_grad_(False)
+        return (
+            TileNetwork(loaders[entry.library](entry, weights), entry).eval().requires_grad_(False)
+        )
     except (SetupError, MemoryError, ImportError):
         raise
     except Exception as error:  # Unpickling, safetensors and shape errors have no common base.
@@ -90,9 +90,8 @@ def _load_timm(entry: EncoderEntry, weights: Path) -> nn.Module:
     state = convert(state, backbone) if convert and not fits else state
     missing, surplus = backbone.load_state_dict(state, strict=False)
     classifier = backbone.pretrained_cfg.get("classifier") or "head"
-    if wrong := missing + [
-        key for key in surplus if not key.startswith(classifier) and not key.endswith(_DERIVED)
-    ]:
+    surplus = [key for key in surplus if not (key.startswith(classifier) or key.endswith(_DERIVED))]
+    if wrong := missing + surplus:
         raise ValueError(f"{len(wrong)} tensors differ, such as {wrong[0]}")
     return backbone
 

@@ -59,13 +59,11 @@ class TorchEngine:
         self._device = device
         self._half = device.type == "cuda" and not exact
         self._lock = threading.Lock()
-        on_cpu = device.type == "cpu"
-        self.batch_size = (
-            2 * cpu_batch_size(tile_px)
-            if on_cpu
-            else int(np.clip(64 * _REFERENCE_AREA // tile_px**2, 4, 512))
-        )
-        self.threads = 2 if on_cpu else worker_count()
+        if device.type == "cpu":
+            self.batch_size, self.threads = 2 * cpu_batch_size(tile_px), 2
+        else:
+            self.batch_size = int(np.clip(64 * _REFERENCE_AREA // tile_px**2, 4, 512))
+            self.threads = worker_count()
         self.description = f"torch on {device}, {'fp16' if self._half else 'fp32'}"
         self._fits = self.batch_size
 
@@ -146,8 +144,8 @@ def _check_faithful(engine: Engine, network: TileNetwork, tile_px: int) -> None:
     cosine = torch.cosine_similarity(rounded, network(torch.from_numpy(tiles))).mean()
     if cosine < _MIN_INT8_COSINE:
         raise SetupError(
-            f"This encoder does not survive int8 (cosine {cosine:.2f} to fp32). Use --precision "
-            "auto."
+            f"This encoder does not survive int8 (cosine {cosine:.2f} to fp32). "
+            "Use --precision auto."
         )
 
 

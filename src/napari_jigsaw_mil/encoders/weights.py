@@ -7,7 +7,8 @@ from pathlib import Path
 from napari_jigsaw_mil.catalogue import EncoderEntry, find_encoder
 from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.imports import import_cleanly
-from napari_jigsaw_mil.settings import Recipe, Runtime, Tiling
+from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.settings import Runtime, Tiling
 
 
 def encoder_entry(name: str) -> EncoderEntry:
@@ -67,8 +68,8 @@ def weights_file(recipe: Recipe, local: Path | None) -> Path:
     path = local or _fetch(name, encoder_entry(name), str(recipe.revision))
     if _sha256(path) != recipe.weights_sha256:
         raise SetupError(
-            f"{path} is not the {name} weights that the model was trained with. Give those with "
-            "--weights."
+            f"{path} is not the {name} weights that the model was trained with. "
+            "Give those with --weights."
         )
     return path
 
@@ -111,11 +112,9 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
             continue
         except Exception:  # noqa: BLE001  Network, proxy and access errors have no common base.
             break
-    remedy = (
-        f"Request access at {page} and run `hf auth login`"
-        if entry.gated
-        else "Check the connection"
-    )
+    remedy = "Check the connection"
+    if entry.gated:
+        remedy = f"Request access at {page} and run `hf auth login`"
     raise SetupError(
         f"The weights of {name} could not be downloaded. {remedy}, or fetch them from {page} on "
         "another computer and give the file with --weights."

@@ -49,7 +49,9 @@ def _convolution(source: Any, weights: np.ndarray, edge: int, bf16: bool) -> Any
     batch, channels, height, width = source.get_shape()
     a, g, b = _transforms(edge)
     read, write = _block_indices(batch, height, width, edge)
-    filters = np.kron(g, g) @ weights.transpose(2, 3, 1, 0).reshape(9, -1)
+    # In double precision, so that the order of the sums leaves no trace in the features.
+    filters = np.kron(g, g).astype(float) @ weights.transpose(2, 3, 1, 0).reshape(9, -1)
+    filters = filters.astype(np.float32).reshape(len(b) ** 2, channels, -1)
 
     def shaped(x: Any, *shape: int) -> Any:
         return ops.reshape(x, np.array(shape), False)
@@ -68,7 +70,7 @@ def _convolution(source: Any, weights: np.ndarray, edge: int, bf16: bool) -> Any
     blocks = shaped(
         both_ways(b, ops.gather(padded, ops.constant(read), 0)), len(b) ** 2, -1, channels
     )
-    mixed = product(blocks, ops.constant(filters.reshape(len(b) ** 2, channels, -1)))
+    mixed = product(blocks, ops.constant(filters))
     outputs = ops.gather(shaped(both_ways(a, mixed), -1, len(weights)), ops.constant(write), 0)
     return ops.transpose(outputs, np.array((0, 3, 1, 2)))
 
@@ -93,7 +95,7 @@ def _block_indices(batch: int, height: int, width: int, edge: int) -> tuple[np.n
     pixels = np.arange(batch * height * width).reshape(batch, height, width)
     margins = (0, 0), (1, down * edge + 1 - height), (1, across * edge + 1 - width)
     padded = np.pad(pixels, margins, constant_values=pixels.size)
-    windows = sliding_window_view(padded, (edge + 2, edge + 2), (1, 2))[:, ::edge, ::edge]
+    windows = sliding_window_view(padded, (1, edge + 2, edge + 2))[:, ::edge, ::edge, 0]
     places = np.arange(edge**2 * batch * down * across).reshape(edge, edge, batch, down, across)
     places = places.transpose(2, 3, 0, 4, 1).reshape(batch, down * edge, across * edge)
     return windows.transpose(3, 4, 0, 1, 2).ravel(), places[:, :height, :width].copy()

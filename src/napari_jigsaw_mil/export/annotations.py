@@ -36,14 +36,10 @@ def hot_regions(bag: Bag, prediction: Prediction) -> list[shapely.Polygon]:
     # Joining runs of cells costs far less than joining every tile.
     filled = np.pad(np.isfinite(raster.counts).reshape(raster.shape), ((0, 0), (1, 1)))
     rows, edges = np.nonzero(np.diff(filled, axis=1))
-    merged = shapely.union_all(
-        shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)
-    ).simplify(0)
-    return list(
-        shapely.get_parts(
-            shapely.transform(merged, lambda cells: cells * raster.cell + raster.origin)
-        )
-    )
+    runs = shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)
+    merged = shapely.union_all(runs).simplify(0)
+    placed = shapely.transform(merged, lambda cells: cells * raster.cell + raster.origin)
+    return list(shapely.get_parts(placed))
 
 
 def _measurements(table: pd.DataFrame) -> list[str]:

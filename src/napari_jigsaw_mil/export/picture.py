@@ -74,20 +74,7 @@ def _scale_bar(axes: Axes, width_px: float, mpp: float | None) -> None:
     most = width_px * (mpp or 1) / 4
     decade = 10 ** np.floor(np.log10(most))
     length = max(step * decade for step in (1, 2, 5) if step * decade <= most)
-    label = (
-        f"{length:g} px"
-        if not mpp
-        else f"{length:g} µm"
-        if length < 1000
-        else f"{length / 1000:g} mm"
-    )
-    axes.add_artist(
-        AnchoredSizeBar(
-            axes.transData,
-            length / (mpp or 1),
-            label,
-            "lower right",
-            pad=0.4,
-            size_vertical=width_px / 250,
-        )
-    )
+    unit = "µm" if mpp else "px"
+    label = f"{length / 1000:g} mm" if mpp and length >= 1000 else f"{length:g} {unit}"
+    style = {"loc": "lower right", "pad": 0.4, "size_vertical": width_px / 250}
+    axes.add_artist(AnchoredSizeBar(axes.transData, length / (mpp or 1), label, **style))

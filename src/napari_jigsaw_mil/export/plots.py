@@ -103,21 +103,12 @@ def scatter(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
 def learning_curves(axes: Axes, epochs: Sequence[Epoch]) -> None:
     for number, (_, group) in enumerate(groupby(epochs, lambda e: (e.model, e.repeat, e.fold))):
         points = list(group)
-        watched = [e for e in points if e.held_out_loss is not None]
-        labels = ("Training", "Held out") if number == 0 else (None, None)
-        axes.plot(
-            [e.epoch for e in points],
-            [e.loss for e in points],
-            color=COLOURS[0],
-            lw=1,
-            label=labels[0],
-        )
-        axes.plot(
-            [e.epoch for e in watched],
-            [e.held_out_loss or 0 for e in watched],
-            color=COLOURS[1],
-            lw=1,
-            label=labels[1],
-        )
+        curves = {
+            "Training": [(e.epoch, e.loss) for e in points],
+            "Held out": [(e.epoch, e.held_out_loss) for e in points if e.held_out_loss is not None],
+        }
+        for (label, curve), colour in zip(curves.items(), COLOURS, strict=False):
+            x, y = np.reshape(curve, (-1, 2)).T
+            axes.plot(x, y, color=colour, lw=1, label=None if number else label)
     axes.set(title="Learning curves, a line per fold", xlabel="Epoch", ylabel="Loss")
     axes.legend(frameon=False, fontsize="small")

@@ -71,11 +71,8 @@ def render_report(
 ) -> str:
     """Return the report of one model's run. Every name in it is escaped."""
     classes = metrics["classes"]
-    kinds = (
-        [plots.roc, plots.precision_recall, plots.confusion, plots.calibration]
-        if classes
-        else [plots.scatter]
-    )
+    for_classes = [plots.roc, plots.precision_recall, plots.confusion, plots.calibration]
+    kinds = for_classes if classes else [plots.scatter]
     drawers = [
         *(partial(kind, scored=scored, classes=classes) for kind in kinds),
         partial(plots.learning_curves, epochs=curves),

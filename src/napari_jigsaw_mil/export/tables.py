@@ -9,6 +9,7 @@ import pandas as pd
 
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.training.metrics import Scored
 from napari_jigsaw_mil.training.model import Prediction
 
 _FORMULA = re.compile(r"\s*[=+\-@\t\r]")
@@ -28,16 +29,45 @@ def write_csv(table: pd.DataFrame, path: Path, *, overwrite: bool) -> None:
     files.write(path, safe.to_csv(index=False, lineterminator="\n"), overwrite=overwrite)
 
 
+def probability_columns(classes: Sequence[str]) -> list[str]:
+    """Return ``prob_<class>`` for each class."""
+    return [f"prob_{name}" for name in classes]
+
+
+def output_columns(classes: Sequence[str]) -> list[str]:
+    """Return the columns that hold a model's outputs: the probabilities, or the number."""
+    return probability_columns(classes) or ["prediction"]
+
+
 def result_columns(
     classes: Sequence[str], outputs: np.ndarray, decisions: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Return ``prediction`` and ``prob_<class>`` columns for (n, C) outputs."""
-    if not classes:
-        return {"prediction": outputs[:, 0]}
-    return {
-        "prediction": np.array(classes)[decisions],
-        **{f"prob_{name}": column for name, column in zip(classes, outputs.T, strict=True)},
-    }
+    """Return ``prediction`` and any probabilities, for (n, C) outputs."""
+    decided = {"prediction": np.array(classes)[decisions]} if classes else {}
+    return decided | dict(zip(output_columns(classes), outputs.T, strict=True))
+
+
+def scored_rows(
+    table: pd.DataFrame, classes: Sequence[str], patients: np.ndarray, repeats: int = 1
+) -> Scored:
+    """Undo `result_columns` for labelled rows, which come one repeat after another."""
+
+    def numbers(column: str) -> np.ndarray:
+        values = table[column].map(classes.index) if classes else table[column].astype(float)
+        return values.to_numpy().reshape(repeats, -1)
+
+    outputs = table[output_columns(classes)].to_numpy(float).reshape(repeats, len(patients), -1)
+    return Scored(numbers("label")[0], outputs, numbers("prediction"), patients)
+
+
+def patient_means(slides: pd.DataFrame, keys: list[str], classes: Sequence[str]) -> pd.DataFrame:
+    """Average the outputs of the slides that share keys. Mixed labels are left empty."""
+    columns = output_columns(classes)
+    grouped = slides.astype(dict.fromkeys(columns, float)).groupby(keys, sort=False)
+    patients = grouped[columns].mean().assign(n_slides=grouped[columns[0]].count())
+    if "label" in slides:
+        patients["label"] = grouped["label"].first().where(grouped["label"].nunique() == 1)
+    return patients.reset_index()
 
 
 def tile_table(bag: Bag, prediction: Prediction) -> pd.DataFrame:

@@ -13,22 +13,15 @@ from qtpy.QtWidgets import QWidget
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.parts import labelled, narrow, tooltip
-from napari_jigsaw_mil.settings import VERBS, flag, kind_of
+from napari_jigsaw_mil.options import flag, kind_of
+from napari_jigsaw_mil.verbs import options_of
 
 AUTOMATIC = "(automatic)"
 COLUMNS = ("target", "id_column", "patient_column", "group_column", "split_column")
 # Carried over to other slides unseen, these would give wrong results or replace files.
 _FORGOTTEN = {
-    "slide_mpp",
-    "training_mpp",
-    "native",
-    "overwrite",
-    "positive",
-    "patient_pattern",
-    "slide_table",
-    "points",
-    "out",
-    *COLUMNS,
+    *("slide_mpp", "training_mpp", "native", "slide_table", "points"),
+    *("positive", "patient_pattern", *COLUMNS, "out", "overwrite"),
 }
 _TITLES = {
     "mpp": "Tile µm/px",
@@ -54,10 +47,10 @@ class Form(QObject):
 
     changed = Signal(str)
 
-    def __init__(self, parent: QObject, verb: str, remembered_as: str) -> None:
+    def __init__(self, parent: QObject, verb: str) -> None:
         super().__init__(parent)
-        self._fields = {entry.name: entry for group in VERBS[verb] for entry in fields(group)}
-        self._prefix = remembered_as
+        self._fields = options_of(verb)
+        self._verb = verb
         self.controls: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -121,7 +114,7 @@ class Form(QObject):
     def _add(self, name: str, control: Any, tip: str) -> QWidget:
         self.controls[name] = control
         control.tooltip = tooltip(tip)
-        holder, key = getattr(control, "line_edit", control), f"{self._prefix}/{name}"
+        holder, key = getattr(control, "line_edit", control), f"{self._verb}/{name}"
         if name not in _FORGOTTEN and memory().contains(key):
             with suppress(ValueError, TypeError):  # The choice may no longer be on offer.
                 holder.value = memory().value(key, type=type(holder.value))

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
-from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QProgressBar, QWidget
 
 from napari_jigsaw_mil.errors import Cancelled, JigsawError, explain
-from napari_jigsaw_mil.gui.parts import Text, button
+from napari_jigsaw_mil.gui.parts import Text, button, row, stack
 from napari_jigsaw_mil.progress import Progress, Step
 
 # Work takes every core, and the window must still come first.
@@ -113,13 +113,8 @@ class JobBar(QWidget):
         self.message = Text()
         self._per_tile = per_tile
         self._first: dict[str, tuple[float, int]] = {}
-        line = QHBoxLayout()
-        line.addWidget(self.bar, 1)
-        line.addWidget(self.cancel)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addLayout(line)
-        layout.addWidget(self.message)
+        self._running = row(self.bar, self.cancel)
+        stack(self, self._running, self.message)
         self.job.happened.connect(self._show_step)
         self.job.failed.connect(self.fail)
         self.job.ended.connect(self._rest)
@@ -128,8 +123,7 @@ class JobBar(QWidget):
     def start(self, text: str, work: Callable[[Progress], object], done: Handler) -> None:
         self._first.clear()
         self.bar.setRange(0, 0)
-        self.bar.show()
-        self.cancel.show()
+        self._running.show()
         self.message.say(text)
         self.job.start(work, done)
 
@@ -140,12 +134,11 @@ class JobBar(QWidget):
             self.message.say(explain(error), alert=True)
 
     def _rest(self) -> None:
-        self.bar.hide()
-        self.cancel.hide()
+        self._running.hide()
         self.message.say("")
 
     def _show_step(self, step: object) -> None:
-        if not isinstance(step, Step) or (step.task.startswith("Encoding") and not self._per_tile):
+        if not isinstance(step, Step) or (step.counts_tiles and not self._per_tile):
             return
         since, start = self._first.setdefault(step.task, (time.monotonic(), step.done))
         elapsed, left = time.monotonic() - since, ""

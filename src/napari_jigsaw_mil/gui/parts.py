@@ -20,6 +20,7 @@ from qtpy.QtWidgets import (
 )
 from superqt import QCollapsible
 
+SMALL = "font-size: 11px;"
 _ALERT = "background: rgba(230, 159, 0, 60); border-left: 3px solid #e69f00; padding: 4px;"
 
 
@@ -73,21 +74,25 @@ def narrow(widget: QComboBox) -> QComboBox:
 
 
 def row(*widgets: QWidget) -> QWidget:
-    return _box(QHBoxLayout, widgets)
+    return _lay_out(QWidget(), QHBoxLayout, widgets)
 
 
 def column(*widgets: QWidget) -> QWidget:
-    return _box(QVBoxLayout, widgets)
+    return stack(QWidget(), *widgets)
 
 
-def _box(kind: type, widgets: tuple[QWidget, ...]) -> QWidget:
-    box = QWidget()
-    layout = kind(box)
+def stack(owner: QWidget, *widgets: QWidget) -> QWidget:
+    """Fill a widget with others, one above another."""
+    return _lay_out(owner, QVBoxLayout, widgets)
+
+
+def _lay_out(owner: QWidget, kind: type, widgets: tuple[QWidget, ...]) -> QWidget:
+    layout = kind(owner)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(4)
     for widget in widgets:
         layout.addWidget(widget)
-    return box
+    return owner
 
 
 def labelled(*rows: tuple[str, QWidget]) -> QWidget:

@@ -22,14 +22,12 @@ def augment(tiles: Tensor, kinds: Collection[str], random: np.random.Generator) 
         tiles = reorient(tiles, turns, mirrored)
     x = tiles.float()
     if "stain" in kinds:
-        x = restain(
-            x, np.column_stack([random.normal(1, STAIN_SPREAD, (count, 2)), np.ones(count)])
-        )
+        gains = np.column_stack([random.normal(1, STAIN_SPREAD, (count, 2)), np.ones(count)])
+        x = restain(x, gains)
     if "noise" in kinds:  # From a small pool, which costs far less than a draw per pixel.
-        pool = torch.from_numpy(random.standard_normal((16, edge, edge, 3), np.float32)).to(
-            x.device
-        )
-        x = x.add_(pool[torch.from_numpy(random.integers(16, size=count))], alpha=NOISE_LEVELS)
+        pool = torch.from_numpy(random.standard_normal((16, edge, edge, 3), np.float32))
+        drawn = torch.from_numpy(random.integers(16, size=count))
+        x = x.add_(pool.to(x.device)[drawn], alpha=NOISE_LEVELS)
     return x
 
 
@@ -51,8 +49,6 @@ def _orientations(edge: int) -> np.ndarray:
 
 def restain(x: Tensor, gains: np.ndarray) -> Tensor:
     """Scale each tile's amounts of the three stains by its (N, 3) gains."""
-    mixing = (
-        torch.from_numpy(np.linalg.inv(STAINS) * gains[:, None] @ STAINS).to(x.dtype).to(x.device)
-    )
+    mixing = torch.from_numpy(np.linalg.inv(STAINS) * gains[:, None] @ STAINS).to(x.dtype)
     density = x.clamp_min(1).div_(255).log_().flatten(1, 2)
-    return (density @ mixing).exp_().clamp_max_(1).mul_(255).view(x.shape)
+    return (density @ mixing.to(x.device)).exp_().clamp_max_(1).mul_(255).view(x.shape)

@@ -5,7 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from napari_jigsaw_mil.models.base import Architecture, AttentionPooling, Batch, Network, Output
+from napari_jigsaw_mil.models.base import Architecture, Network
+from napari_jigsaw_mil.models.batch import Batch, Output
+from napari_jigsaw_mil.models.layers import AttentionPooling
 
 
 class AbMilp(Network):

@@ -13,17 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from napari_jigsaw_mil.models.base import (
-    Architecture,
-    AttentionPooling,
-    Batch,
-    Dependencies,
-    Network,
-    Output,
-    centred,
-    normalised,
-    supervision,
-)
+from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network, centred
+from napari_jigsaw_mil.models.batch import Batch, Output
+from napari_jigsaw_mil.models.layers import AttentionPooling, normalised
+from napari_jigsaw_mil.models.losses import supervision
 from napari_jigsaw_mil.models.neighbours import lay_out, neighbour_table
 from napari_jigsaw_mil.models.operations import convolve, gelu
 from napari_jigsaw_mil.settings import Training
@@ -57,13 +50,8 @@ class Jigsaw(Network):
     def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
         if not training.jigsaw_lambda or batch.random is None:
             return super().loss(batch, targets, weights, training)
-        starts = np.cumsum([0, *batch.sizes[:-1]])
-        shuffle = np.concatenate(
-            [
-                start + batch.random.permutation(size)
-                for start, size in zip(starts, batch.sizes, strict=True)
-            ]
-        )
+        bags = np.split(np.arange(len(batch.features)), np.cumsum(batch.sizes[:-1], dtype=int))
+        shuffle = np.concatenate([batch.random.permutation(tiles) for tiles in bags])
         output = self(batch, torch.from_numpy(shuffle).to(batch.features.device))
         task = supervision(output, batch, targets, weights, training.tile_loss)
         return task + training.jigsaw_lambda * output.disorder
@@ -169,9 +157,8 @@ class LandmarkAttention(nn.Module):
     def _attend(self, qkv: Tensor) -> Tensor:
         q, k, v = qkv.permute(1, 2, 0, 3)[:, None]
         summaries = scaled_dot_product_attention(self.landmarks, k, v)
-        return (
-            scaled_dot_product_attention(q, self.landmarks, summaries)[0].transpose(0, 1).flatten(1)
-        )
+        heads = scaled_dot_product_attention(q, self.landmarks, summaries)[0]
+        return heads.transpose(0, 1).flatten(1)
 
     def factors(self, h: Tensor) -> tuple[Tensor, Tensor]:
         """Return (N, m) and (m, N), whose product is the attention averaged over heads."""
@@ -190,10 +177,8 @@ class Ppeg(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
-        kernel = torch.stack(
-            [pad(k, (0, 0, *[margin] * 4)) for margin, k in enumerate(self.kernels)]
-        ).sum(0)
-        return h + convolve(h, kernel.flatten(0, 1), table) + self.bias
+        padded = [pad(k, (0, 0, *[margin] * 4)) for margin, k in enumerate(self.kernels)]
+        return h + convolve(h, torch.stack(padded).sum(0).flatten(0, 1), table) + self.bias
 
 
 class JigsawTransformer(Jigsaw):

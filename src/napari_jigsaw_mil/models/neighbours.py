@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from napari_jigsaw_mil.models.base import Cells
+from napari_jigsaw_mil.models.batch import Cells
 
 
 def lay_out(cells: Cells | None, size: int, layout: str) -> Cells:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 LOG2_E = math.log2(math.e)
 _GATHERED_VALUES = 2**24
+_FEW_NEIGHBOURS = 50_000
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -45,17 +46,17 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, h: Tensor, weight: Tensor, table: Tensor) -> Tensor:
         ctx.save_for_backward(h, weight, table)
-        return (_loop("convolve") if h.is_cpu else _gathered_convolve)(h, weight, table)
+        # For one prediction on a small bag, loading Numba would take longer than it saves.
+        compiled = h.is_cpu and (any(ctx.needs_input_grad) or table.numel() > _FEW_NEIGHBOURS)
+        ctx.convolve = _loop("convolve") if compiled else _gathered_convolve
+        return ctx.convolve(h, weight, table)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         h, weight, table = ctx.saved_tensors
         correlate = _loop("correlate") if h.is_cpu else _gathered_correlate
-        return (
-            convolve(gradients[0], weight.flip(0), table),
-            correlate(h, gradients[0], table),
-            None,
-        )
+        to_h = ctx.convolve(gradients[0], weight.flip(0), table)
+        return to_h, correlate(h, gradients[0], table), None
 
 
 def _gathered_convolve(h: Tensor, weight: Tensor, table: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import import_cleanly
-from napari_jigsaw_mil.models.base import Architecture, Batch, Network, Output
+from napari_jigsaw_mil.models.base import Architecture, Network
+from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.settings import Training
 
 _WIDTHS = {"TransMIL": "att_dim", "TransformerABMIL": "transf_att_dim"}

@@ -10,15 +10,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from napari_jigsaw_mil.models.base import (
-    Architecture,
-    AttentionPooling,
-    Batch,
-    Dependencies,
-    Network,
-    Output,
-)
+from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
+from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.models.kernels import Kernel
+from napari_jigsaw_mil.models.layers import AttentionPooling
 
 
 class SaAbMilp(Network):
@@ -41,9 +36,8 @@ class SaAbMilp(Network):
         # ĥ is only ever multiplied by V and U. Applying them first narrows the N×N product.
         readout = torch.cat([self.pool.v.weight, self.classifier.weight])
         values = h @ (self.gamma * readout @ self.value.weight).T
-        mixed = h @ readout.T + batch.each(
-            partial(self.kernel, check=batch.check), self.query(h), self.key(h), values
-        )
+        attend = partial(self.kernel, check=batch.check)
+        mixed = h @ readout.T + batch.each(attend, self.query(h), self.key(h), values)
         hidden, evidence = mixed.split([self.pool.v.out_features, self.architecture.outputs], 1)
         return self.pooled(evidence, self.pool.from_hidden(hidden + self.pool.v.bias, batch), batch)
 

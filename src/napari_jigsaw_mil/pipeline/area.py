@@ -63,18 +63,16 @@ def drawn_area(
 
     def correct(tissue: Tissue) -> Mask:
         """Another model's mask may have other cells, so the strokes are resampled onto them."""
+        ratio = tissue.downsample / found.downsample
         cells = [
-            ((np.arange(new) + 0.5) * tissue.downsample / found.downsample)
-            .astype(int)
-            .clip(max=old - 1)
+            np.minimum((np.arange(new) + 0.5) * ratio, old - 1).astype(int)
             for new, old in zip(tissue.mask.shape, painted.shape, strict=True)
         ]
         return (tissue.mask | added[np.ix_(*cells)]) & ~erased[np.ix_(*cells)]
 
-    regions = Regions(
-        *(
-            [shapely.make_valid(shapely.Polygon(points)) for points in polygons]
-            for polygons in (keep, drop)
-        )
-    )
+    regions = Regions(list(map(_polygon, keep)), list(map(_polygon, drop)))
     return Area(regions, f"Area changed by hand: {'; '.join(made)}.", correct)
+
+
+def _polygon(points: np.ndarray) -> shapely.Geometry:
+    return shapely.make_valid(shapely.Polygon(points))

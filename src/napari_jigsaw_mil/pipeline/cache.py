@@ -22,7 +22,9 @@ from napari_jigsaw_mil import files, formats
 from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.cohort.feature_file import read_features, write_features
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.settings import Recipe, Runtime, digest
+from napari_jigsaw_mil.files import digest
+from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.settings import Runtime
 
 # To be raised by any change to how tissue is found or tiles are read.
 READ_METHOD = 1
@@ -68,10 +70,8 @@ class FeatureCache:
 
     @classmethod
     def at(cls, folder: Path | None = None) -> "FeatureCache":
-        default = os.environ.get("JIGSAW_MIL_CACHE") or platformdirs.user_cache_dir(
-            "napari-jigsaw-mil"
-        )
-        return cls((folder or Path(default)).absolute())
+        named = folder or os.environ.get("JIGSAW_MIL_CACHE")
+        return cls(Path(named or platformdirs.user_cache_dir("napari-jigsaw-mil")).absolute())
 
     def path(self, key: str) -> Path:
         return self.folder / "features" / f"{key}.h5"

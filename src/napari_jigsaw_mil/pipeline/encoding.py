@@ -10,18 +10,14 @@ import numpy as np
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance
 from napari_jigsaw_mil.encoders.encoder import load_encoder
 from napari_jigsaw_mil.errors import DamagedRegionError, JigsawError, NoTissueError
+from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.pipeline.cache import cache_key
 from napari_jigsaw_mil.pipeline.scans import Scan
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.settings import Recipe, digest
+from napari_jigsaw_mil.recipe import Recipe
 from napari_jigsaw_mil.slides.stain import fit_normaliser
-from napari_jigsaw_mil.slides.tiles import (
-    Coords,
-    Lattice,
-    reading_order,
-    tiles_on,
-)
+from napari_jigsaw_mil.slides.tiles import Coords, Lattice, reading_order, tiles_on
 from napari_jigsaw_mil.slides.tissue import Mask, Tissue
 from napari_jigsaw_mil.threads import map_ahead
 
@@ -47,7 +43,7 @@ class _Tiles:
     """The features of a slide's tiles, filled in any order."""
 
     def __init__(self, coords: Coords, lattice: Lattice, provenance: Provenance) -> None:
-        self.coords, self._lattice, self._provenance = coords, lattice, provenance
+        self.coords, self.lattice, self._provenance = coords, lattice, provenance
         self.done = np.zeros(len(coords), bool)
         self.unsaved = self.done.copy()
         self._features = np.zeros((len(coords), 0))
@@ -66,7 +62,7 @@ class _Tiles:
 
     def bag(self, rows: np.ndarray | None = None) -> Bag:
         whole = Bag(
-            self._features, self.coords, self._lattice.size, self._lattice.step, self._provenance
+            self._features, self.coords, self.lattice.size, self.lattice.step, self._provenance
         )
         rows = self.done if rows is None else rows
         return whole if rows.all() else whole.subset(rows)
@@ -95,22 +91,7 @@ def encode_slide(
     key = features_key(scan, recipe)
     if edit is None and (finished := scan.cache.finished(key)):
         return finished
-    lattice, tissue = scan.tissue(recipe.tiling, progress)
-    slide = scan.slide
-    coords = detected = scan.tiles(recipe.tiling, progress)
-    if edit and recipe.tiling.tissue == "points":
-        coords = coords[replace(tissue, mask=edit(tissue)).covers(coords + lattice.size / 2)]
-    elif edit:
-        coords = tiles_on(slide, lattice, edit(tissue), tissue.downsample)
-    if not len(coords):
-        raise NoTissueError(
-            f"No tissue was found in {'the chosen area of ' if edit else ''}{slide.name}."
-        )
-    tile_um = scan.mpp and lattice.size * scan.mpp
-    provenance = Provenance(
-        recipe, recipe.tiling.encoder, tile_um, scan.mpp, slide.size, slide.origin
-    )
-    tiles = _Tiles(coords, lattice, provenance)
+    tiles = _lay_tiles(scan, recipe, progress, edit)
     for piece in scan.cache.pieces(key):
         tiles.restore(piece)
 
@@ -119,31 +100,26 @@ def encode_slide(
             scan.cache.add_piece(key, tiles.bag(tiles.unsaved))
             tiles.unsaved = np.zeros_like(tiles.done)
 
-    order = reading_order(coords, lattice, coarse_first=watch is not None)
+    total = len(tiles.coords)
+    order = reading_order(tiles.coords, tiles.lattice, coarse_first=watch is not None)
     missing = order[~tiles.done[order]]
-    allowed = min(max(ALWAYS_TOLERATED, MAX_DAMAGED_SHARE * len(coords)), len(coords) / 2)
-    done, damaged, saved_at = len(coords) - len(missing), 0, time.monotonic()
+    done, damaged, saved_at = total - len(missing), 0, time.monotonic()
     try:
-        with closing(
-            _batches(scan, recipe, lattice, detected if len(detected) else coords, coords, missing)
-        ) as batches:
+        with closing(_batches(scan, recipe, tiles, missing, progress)) as batches:
             for asked, rows, features in batches:
                 if features is not None:
                     tiles.put(rows, features)
                     tiles.unsaved[rows] = True
                 done, damaged = done + asked, damaged + asked - len(rows)
-                if damaged > allowed:
-                    raise JigsawError(
-                        f"Over {MAX_DAMAGED_SHARE:.0%} of the tiles of {slide.name} are damaged. "
-                        "Copy or scan it again."
-                    )
-                progress.step(f"Encoding {scan.name}", done, len(coords))
+                _check_damage(scan.slide.name, damaged, total)
+                progress.step(f"Encoding {scan.name}", done, total, counts_tiles=True)
                 if watch and done > damaged:
-                    watch(Partial(coords, done, tiles.bag))
+                    watch(Partial(tiles.coords, done, tiles.bag))
                 if time.monotonic() - saved_at > SAVE_EVERY_S:
                     save()
                     saved_at = time.monotonic()
-        bag = replace(tiles.bag(), provenance=replace(provenance, damaged_tiles=damaged))
+        bag = tiles.bag()
+        bag = replace(bag, provenance=replace(bag.provenance, damaged_tiles=damaged))
         if edit is None:
             scan.cache.finish(key, bag)
             tiles.unsaved[:] = False
@@ -152,18 +128,38 @@ def encode_slide(
         save()
 
 
+def _lay_tiles(scan: Scan, recipe: Recipe, progress: Progress, edit: MaskEdit | None) -> _Tiles:
+    tiling, slide = recipe.tiling, scan.slide
+    lattice, tissue = scan.tissue(tiling, progress)
+    coords = scan.tiles(tiling, progress)
+    if edit and tiling.tissue == "points":
+        coords = coords[replace(tissue, mask=edit(tissue)).covers(coords + lattice.size / 2)]
+    elif edit:
+        coords = tiles_on(slide, lattice, edit(tissue), tissue.downsample)
+    if not len(coords):
+        where = f"the chosen area of {slide.name}" if edit else slide.name
+        raise NoTissueError(f"No tissue was found in {where}.")
+    tile_um = scan.mpp and lattice.size * scan.mpp
+    provenance = Provenance(recipe, tiling.encoder, tile_um, scan.mpp, slide.size, slide.origin)
+    return _Tiles(coords, lattice, provenance)
+
+
+def _check_damage(name: str, damaged: int, total: int) -> None:
+    if damaged > min(max(ALWAYS_TOLERATED, MAX_DAMAGED_SHARE * total), total / 2):
+        raise JigsawError(
+            f"Over {MAX_DAMAGED_SHARE:.0%} of the tiles of {name} are damaged. "
+            "Copy or scan it again."
+        )
+
+
 def _batches(
-    scan: Scan,
-    recipe: Recipe,
-    lattice: Lattice,
-    detected: Coords,
-    coords: Coords,
-    missing: np.ndarray,
+    scan: Scan, recipe: Recipe, tiles: _Tiles, missing: np.ndarray, progress: Progress
 ) -> Generator[tuple[int, np.ndarray, np.ndarray | None], None, None]:
     """Yield how many tiles were asked for, the rows that could be read, and their features."""
     if not len(missing):
         return
     encoder, slide = load_encoder(recipe, scan.runtime), scan.slide
+    lattice, coords = tiles.lattice, tiles.coords
 
     def read(x: int, y: int) -> Pixels | None:
         try:
@@ -173,6 +169,9 @@ def _batches(
 
     normalise = None
     if recipe.tiling.stain != "none":
+        # On the tissue as it was found, so that an edit does not change the other tiles.
+        found = scan.tiles(recipe.tiling, progress)
+        detected = found if len(found) else coords
         spread_out = detected[:: len(detected) // _STAIN_SAMPLE_TILES + 1].tolist()
         sample = [tile[::3, ::3] for x, y in spread_out if (tile := read(x, y)) is not None]
         normalise = fit_normaliser(slide.name, recipe.tiling.stain, np.concatenate(sample))

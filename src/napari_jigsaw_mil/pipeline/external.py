@@ -1,24 +1,28 @@
 """The labels, patients and scores of a cohort that a model is applied to."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from napari_jigsaw_mil.cohort.bag import join_bags
+from napari_jigsaw_mil.cohort.bag import Bag, join_bags
 from napari_jigsaw_mil.cohort.classes import class_numbers
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.cohort.labels import Member, label_slides
 from napari_jigsaw_mil.cohort.matching import listing
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.export.tables import result_columns
-from napari_jigsaw_mil.pipeline.analysis import analyse_source
+from napari_jigsaw_mil.export.tables import (
+    output_columns,
+    patient_means,
+    probability_columns,
+    result_columns,
+    scored_rows,
+)
 from napari_jigsaw_mil.pipeline.dataset import OWN_PATIENT
 from napari_jigsaw_mil.pipeline.runs import FORMAT_VERSION
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.settings import Evaluation, Labelling, Predicting, Runtime
-from napari_jigsaw_mil.training.metrics import Scored
+from napari_jigsaw_mil.settings import Evaluation, Labelling
 from napari_jigsaw_mil.training.model import Model
 
 
@@ -30,121 +34,70 @@ def labelled_members(
     labelled = label_slides(sources, labelling, evaluation, model.target)
     for note in labelled.notes:
         progress.note(note)
-    labels = sorted({str(m.label) for m in labelled.members if m.label is not None})
-    unknown = [
-        label
-        for label, n in zip(labels, class_numbers(labels, model.classes), strict=True)
-        if n is None
-    ]
-    if not model.classes or not unknown:
+    if not model.classes:
         return labelled.members
-    if labelled.target:
-        raise JigsawError(
-            f"The labels {listing(unknown)} of the column {labelled.target!r} are not classes of "
-            f"the model ({', '.join(model.classes)}). Rename them, or give --target."
-        )
-    return [replace(member, label=None) for member in labelled.members]
+    labels = sorted({str(m.label) for m in labelled.members if m.label is not None})
+    numbers = dict(zip(labels, class_numbers(labels, model.classes), strict=True))
+    names = {label: model.classes[n] for label, n in numbers.items() if n is not None}
+    if unknown := [label for label in labels if label not in names]:
+        if labelled.target:
+            raise JigsawError(
+                f"The labels {listing(unknown)} of the column {labelled.target!r} are not classes "
+                f"of the model ({', '.join(model.classes)}). Rename them, or give --target."
+            )
+        names = {}  # The folders are not classes.
+    return [replace(m, label=m.label and names.get(str(m.label))) for m in labelled.members]
 
 
-def with_labels(
-    table: pd.DataFrame, members: Sequence[Member], classes: Sequence[str]
-) -> pd.DataFrame:
-    """Add the patient and label columns, where any are known."""
-    labels = [member.label for member in members]
+def add_labels(table: pd.DataFrame, members: Sequence[Member]) -> None:
+    """Insert the patient and label columns, where any are known."""
     if any(member.patient for member in members):
-        table.insert(
-            len(table.columns) - 2, "patient_id", [member.patient_id for member in members]
-        )
-    if any(label is not None for label in labels):
-        numbers = class_numbers(map(str, labels), classes)
-        table.insert(
-            len(table.columns) - 2,
-            "label",
-            [
-                label if label is None or n is None else classes[n]
-                for label, n in zip(labels, numbers, strict=True)
-            ],
-        )
-    return table
+        patients = [member.patient_id for member in members]
+        table.insert(table.columns.get_loc("n_tiles"), "patient_id", patients)
+    if any(member.label is not None for member in members):
+        labels = [member.label for member in members]
+        table.insert(table.columns.get_loc("n_tiles"), "label", labels)
 
 
 def patient_table(
     model: Model,
     table: pd.DataFrame,
     members: Sequence[Member],
-    runtime: Runtime,
-    options: Predicting,
+    bag_of: Callable[[Source], Bag],
     progress: Progress,
 ) -> pd.DataFrame:
     """Average each patient's slides, or score them as one bag if the model was trained so."""
-    rows = []
-    values = [f"prob_{name}" for name in model.classes] or ["prediction"]
-    for patient, slides in table.groupby(
-        pd.Series([member.patient_id for member in members]), sort=False
-    ):
-        good = slides[slides["status"] == "ok"]
-        row = {
-            "patient_id": patient,
-            "status": "ok" if len(good) else slides["status"].iloc[0],
-            "prediction": None,
-        }
-        if len(good):
-            outputs = good[values].to_numpy(float).mean(0)
-            if model.patient_bags and len(good) > 1:
-                bags = [
-                    analyse_source(model, members[n].source, runtime, options, progress).bag
-                    for n in good.index
-                ]
-                outputs = model.predict(join_bags(bags), progress).outputs
-            row |= {
-                name: column[0]
-                for name, column in result_columns(
-                    model.classes, outputs[None], model.calibration.decide(outputs[None])
-                ).items()
-            }
-        if "label" in slides:
-            row["label"] = (
-                labels[0] if len(labels := slides["label"].dropna().unique()) == 1 else None
-            )
-        lost = len(slides) - len(good)
-        rows.append(
-            row
-            | {
-                "n_slides": len(good),
-                "note": f"{lost} of {len(slides)} slides gave no result." if lost else "",
-            }
-        )
-    columns = [
-        "patient_id",
-        "status",
-        "prediction",
-        *values[: len(model.classes)],
-        *["label"] * ("label" in table),
-        "n_slides",
-        "note",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+    slides = table.assign(patient_id=[member.patient_id for member in members])
+    patients = patient_means(slides, ["patient_id"], model.classes)
+    outputs = patients[output_columns(model.classes)].to_numpy(copy=True)
+    statuses, notes = [], []
+    for number, (_, own) in enumerate(slides.groupby("patient_id", sort=False)):
+        good = own.index[own["status"] == "ok"]
+        if model.patient_bags and len(good) > 1:
+            bag = join_bags([bag_of(members[row].source) for row in good])
+            outputs[number] = model.predict(bag, progress).outputs
+        lost = len(own) - len(good)
+        statuses.append("ok" if len(good) else own["status"].iloc[0])
+        notes.append(f"{lost} of {len(own)} slides gave no result." if lost else "")
+    results = result_columns(model.classes, outputs, model.calibration.decide(outputs))
+    patients = patients.assign(status=statuses, note=notes, **results)
+    patients["prediction"] = patients["prediction"].where(patients["status"] == "ok")
+    first = ["patient_id", "status", "prediction", *probability_columns(model.classes)]
+    return patients.filter([*first, "label", "n_slides", "note"])
 
 
 def score_cohort(model: Model, table: pd.DataFrame) -> dict[str, Any] | None:
-    if (
-        "label" not in table
-        or (rows := table[(table["status"] == "ok") & table["label"].notna()]).empty
-    ):
+    """Return the metrics of the rows that have both a result and a label, if any do."""
+    if "label" not in table:
         return None
-    classes = model.classes
-    targets, decisions = (
-        (rows[c].map(classes.index) if classes else rows[c].astype(float)).to_numpy()
-        for c in ("label", "prediction")
-    )
-    outputs = rows[[f"prob_{name}" for name in classes] or ["prediction"]].to_numpy(float)
+    rows = table[(table["status"] == "ok") & table["label"].notna()]
+    if rows.empty:
+        return None
     patients = rows["patient_id" if "patient_id" in rows else "slide_id"].to_numpy()
-    scores = Scored(targets, outputs[None], decisions[None], patients).summary(seed=0)
-    cautions = [] if "patient_id" in rows else [OWN_PATIENT]
-    return scores | {
+    return scored_rows(rows, model.classes, patients).summary(seed=0) | {
         "n_scored": len(rows),
         "n_not_scored": len(table) - len(rows),
-        "classes": list(classes),
-        "cautions": cautions,
+        "classes": list(model.classes),
+        "cautions": [] if "patient_id" in rows else [OWN_PATIENT],
         "format_version": FORMAT_VERSION,
     }

@@ -14,11 +14,14 @@ from napari_jigsaw_mil.cohort.feature_file import read_features, read_notes, wri
 from napari_jigsaw_mil.cohort.labels import label_slides
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.pipeline.encoding import encode_slide, features_key
 from napari_jigsaw_mil.pipeline.scans import Scan
 from napari_jigsaw_mil.pipeline.spreading import each_slide
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.settings import Labelling, Recipe, Runtime, Tiling, check_names, digest
+from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling
+from napari_jigsaw_mil.verbs import check_names
 
 
 def extract(

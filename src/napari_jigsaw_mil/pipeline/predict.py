@@ -10,24 +10,29 @@ from typing import Any
 import pandas as pd
 
 from napari_jigsaw_mil import files
+from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.cohort.discovery import Source, discover
+from napari_jigsaw_mil.cohort.labels import Member, label_slides
 from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.export.tables import write_csv
+from napari_jigsaw_mil.export.tables import probability_columns, write_csv
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.pipeline.analysis import Analysis, analyse_source
+from napari_jigsaw_mil.pipeline.area import annotated_area
 from napari_jigsaw_mil.pipeline.external import (
+    add_labels,
     labelled_members,
     patient_table,
     score_cohort,
-    with_labels,
 )
+from napari_jigsaw_mil.pipeline.fitting import source_bag
 from napari_jigsaw_mil.pipeline.runs import write_json
-from napari_jigsaw_mil.pipeline.spreading import Outcome, each_slide
+from napari_jigsaw_mil.pipeline.spreading import each_slide
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.settings import Labelling, Predicting, Runtime, check_names
+from napari_jigsaw_mil.settings import Labelling, Predicting, Runtime
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import load_model
+from napari_jigsaw_mil.verbs import check_names
 
 Row = dict[str, Any]
 
@@ -59,21 +64,16 @@ def analyse(
     slide
         A slide, an image or a feature file.
     progress, **options
-        As for `predict`.
+        As for `predict`, less the options that name outputs.
     """
-    check_names("predict", options)
+    check_names("analyse", options)
     sources, runtime, settings = discover(slide), Runtime.pick(options), Predicting.pick(options)
     if len(sources) > 1:
         raise JigsawError(f"{slide} holds {len(sources)} slides. Use predict, or give one.")
-    placed = bool(settings.tile_size or settings.features_mpp or runtime.slide_mpp)
-    return analyse_source(
-        ready_model(model, runtime),
-        sources[0],
-        runtime,
-        settings,
-        progress or Progress(),
-        needs_places=placed,
-    )
+    source = label_slides(sources, Labelling.pick(options), None).members[0].source
+    placed = bool(settings.tile_size or settings.features_mpp or runtime.slide_mpp or source.mpp)
+    loaded, progress = ready_model(model, runtime), progress or Progress()
+    return analyse_source(loaded, source, runtime, settings, progress, needs_places=placed)
 
 
 def predict(
@@ -106,131 +106,90 @@ def predict(
     """
     check_names("predict", options)
     progress = progress or Progress()
-    runtime = Runtime.pick(options)
-    settings = Predicting.pick(options)
-    settings = replace(
-        settings,
-        **{
-            name: path.absolute()
-            for name in ("maps", "regions")
-            if (path := getattr(settings, name))
-        },
-    )
-    loaded = model if isinstance(model, Model) else load_model(model)
-    loaded = loaded if runtime.scheduler else ready_model(loaded, runtime)
+    runtime, settings = Runtime.pick(options), Predicting.pick(options)
+    # On a cluster, each worker puts the model on its own device.
+    loaded = ready_model(model, replace(runtime, device="cpu") if runtime.scheduler else runtime)
     members = labelled_members(loaded, discover(inputs), Labelling.pick(options), progress)
     path = Path(out).expanduser() if out else None
-    scores_path = (
-        path.with_suffix(".metrics.json")
-        if path and any(m.label is not None for m in members)
-        else None
-    )
-    _check_outputs([path, settings.patients, scores_path], settings, runtime, len(members))
-    rows = []
-    for outcome in each_slide(
-        partial(_predict_one, loaded, runtime, settings),
-        [m.source for m in members],
-        runtime,
-        progress,
-    ):
-        rows.append(_row_of(outcome))
-        label = members[len(rows) - 1].label
-        progress.show(
-            Predicted(outcome.source, rows[-1] | ({} if label is None else {"label": label}))
-        )
-    table = with_labels(prediction_table(rows, loaded.classes), members, loaded.classes)
-    patients = (
-        patient_table(loaded, table, members, runtime, settings, progress)
-        if settings.patients or loaded.patient_bags
-        else None
-    )
+    _check_outputs([path, settings.patients], settings, runtime, len(members))
+    table = scored = _predict_all(loaded, members, runtime, settings, progress)
+    tables = [(table, path)]
+
+    def bag_of(source: Source) -> Bag:
+        area = annotated_area(source, settings.regions)
+        return source_bag(loaded, source, runtime, settings, progress, area)
+
+    if settings.patients or loaded.patient_bags:
+        patients = patient_table(loaded, table, members, bag_of, progress)
+        scored = patients if loaded.patient_bags else table
+        tables.insert(0, (patients, settings.patients))
     if loaded.patient_bags and not settings.patients:
         progress.note(
             "This model was trained on a bag per patient: --patients FILE writes those predictions."
         )
-    if metrics := score_cohort(
-        loaded, patients if loaded.patient_bags and patients is not None else table
-    ):
+    if metrics := score_cohort(loaded, scored):
         table.attrs["metrics"] = metrics
-        if scores_path:
-            write_json(metrics, scores_path, overwrite=runtime.overwrite)
-    if settings.patients and patients is not None:
-        write_csv(
-            patients,
-            settings.patients,
-            overwrite=runtime.overwrite or _holds_no_result(settings.patients),
-        )
-    if path:
-        write_csv(table, path, overwrite=runtime.overwrite or _holds_no_result(path))
+    if metrics and path:  # Before the tables, so that a run that is killed here can be repeated.
+        write_json(metrics, path.with_suffix(".metrics.json"), overwrite=runtime.overwrite)
+    for content, place in tables:
+        if place:
+            write_csv(content, place, overwrite=runtime.overwrite or _holds_no_result(place))
     return table
-
-
-def prediction_row(analysis: Analysis) -> Row:
-    """Return a slide's row of the predictions table."""
-    prediction = analysis.prediction
-    return {
-        "slide_id": analysis.slide_id,
-        "status": "ok",
-        "prediction": prediction.label,
-        **{f"prob_{name}": value for name, value in prediction.probabilities.items()},
-        "uncertainty": prediction.uncertainty,
-        "unlike_training": prediction.unfamiliar,
-        "n_tiles": len(analysis.bag),
-        "note": " ".join(analysis.notes),
-    }
-
-
-def prediction_table(rows: Sequence[Row], classes: Sequence[str]) -> pd.DataFrame:
-    """Return rows as a table with the same columns whatever failed."""
-    probabilities = [f"prob_{name}" for name in classes]
-    columns = [
-        "slide_id",
-        "status",
-        "prediction",
-        *probabilities,
-        "uncertainty",
-        "unlike_training",
-        "n_tiles",
-        "note",
-    ]
-    return pd.DataFrame(rows, columns=columns)
 
 
 def write_prediction(analysis: Analysis, path: Path) -> None:
     """Write one slide's result as ``predict`` would, to a place that the user has confirmed."""
-    write_csv(
-        prediction_table([prediction_row(analysis)], analysis.model.classes), path, overwrite=True
+    write_csv(pd.DataFrame([_row(analysis)]), path, overwrite=True)
+
+
+def _predict_all(
+    model: Model, members: list[Member], runtime: Runtime, options: Predicting, progress: Progress
+) -> pd.DataFrame:
+    """Return a row per slide, with the same columns whatever failed."""
+    one, rows = partial(_predict_one, model, runtime, options), []
+    outcomes = each_slide(one, [member.source for member in members], runtime, progress)
+    for outcome, member in zip(outcomes, members, strict=True):
+        failure = {"slide_id": member.source.slide_id, "status": outcome.status, "n_tiles": 0}
+        rows.append(outcome.result or failure | {"note": outcome.note})
+        label = {} if member.label is None else {"label": member.label}
+        progress.show(Predicted(member.source, rows[-1] | label))
+    first = ["slide_id", "status", "prediction", *probability_columns(model.classes)]
+    table = pd.DataFrame(
+        rows, columns=[*first, "uncertainty", "unlike_training", "n_tiles", "note"]
     )
+    add_labels(table, members)
+    return table
 
 
 def _predict_one(
     model: Model, runtime: Runtime, options: Predicting, source: Source, progress: Progress
 ) -> Row:
-    analysis = analyse_source(
-        ready_model(model, runtime),
-        source,
-        runtime,
-        options,
-        progress,
-        needs_places=bool(options.maps),
-    )
-    if options.maps:
-        if (picture := options.maps / f"{source.slide_id}.png").resolve() == source.path.resolve():
+    model, maps = ready_model(model, runtime), options.maps
+    analysis = analyse_source(model, source, runtime, options, progress, needs_places=bool(maps))
+    if maps:
+        picture = maps / f"{source.slide_id}.png"
+        if picture.exists() and picture.samefile(source.path):
             raise JigsawError(
                 f"The heatmap would replace the slide {picture}. Choose another folder for --maps."
             )
         analysis.save_maps(
-            options.maps, annotation_store=options.annotation_store, overwrite=runtime.overwrite
+            maps, annotation_store=options.annotation_store, overwrite=runtime.overwrite
         )
-    return prediction_row(analysis)
+    return _row(analysis)
 
 
-def _row_of(outcome: Outcome[Row]) -> Row:
-    return outcome.result or {
-        "slide_id": outcome.source.slide_id,
-        "status": outcome.status,
-        "n_tiles": 0,
-        "note": outcome.note,
+def _row(analysis: Analysis) -> Row:
+    prediction = analysis.prediction
+    probabilities = prediction.probabilities.values()
+    return {
+        "slide_id": analysis.slide_id,
+        "status": "ok",
+        "prediction": prediction.label,
+        **dict(zip(probability_columns(prediction.classes), probabilities, strict=True)),
+        "uncertainty": prediction.uncertainty,
+        "unlike_training": prediction.unfamiliar,
+        "n_tiles": len(analysis.bag),
+        "note": " ".join(analysis.notes),
     }
 
 
@@ -241,21 +200,12 @@ def _check_outputs(
         files.check_writable(path.parent)
         if path.is_dir():
             raise JigsawError(f"{path} is a folder. Give the name of a CSV file.")
-        # Scores are written before the table, so a killed run may have left them.
-        if (
-            path.suffix != ".json"
-            and path.exists()
-            and not runtime.overwrite
-            and not _holds_no_result(path)
-        ):
+        if path.exists() and not (runtime.overwrite or _holds_no_result(path)):
             raise files.already_exists(path)
     if options.maps:
         files.check_writable(options.maps)
-    if (
-        options.regions
-        and not options.regions.is_dir()
-        and (slides > 1 or not options.regions.exists())
-    ):
+    regions = options.regions
+    if regions and not (regions.is_dir() or (regions.exists() and slides == 1)):
         raise JigsawError(
             "--regions must be a GeoJSON file for one slide, or a folder with one for each slide."
         )

@@ -13,7 +13,7 @@ import platformdirs
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.settings import digest
+from napari_jigsaw_mil.files import digest
 
 FORMAT_VERSION = 1
 
@@ -31,11 +31,8 @@ class Reviews:
             raise JigsawError(f"There is no model at {model}.")
         with model.open("rb") as file:
             name = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        home = (
-            os.environ.get("JIGSAW_MIL_REVIEWS")
-            or platformdirs.user_data_path("napari-jigsaw-mil") / "reviews"
-        )
-        return cls(Path(home) / name)
+        usual = platformdirs.user_data_path("napari-jigsaw-mil") / "reviews"
+        return cls(Path(os.environ.get("JIGSAW_MIL_REVIEWS") or usual) / name)
 
     def get(self, source: Source) -> dict[str, str]:
         """Return a slide's ``review`` and ``comment``."""

@@ -61,6 +61,11 @@ class Run:
     def model_path(self) -> Path:
         return self.folder / MODEL_NAME
 
+    @property
+    def encoder_options(self) -> dict[str, str]:
+        """The ``weights`` and ``cache`` that the run was given, or empty text for none."""
+        return {name: self.record["settings"][name] or "" for name in ("weights", "cache")}
+
     def source(self, slide: Mapping[str, Any]) -> Source:
         """Return the input behind an entry of ``record["slides"]``."""
         image, features = (slide[key] and Path(slide[key]) for key in ("slide", "features"))
@@ -86,11 +91,9 @@ def load_run(folder: files.StrPath) -> Run:
         record, metrics = (
             json.loads((path / name).read_bytes()) for name in ("run.json", "metrics.json")
         )
-        newer = record["format_version"] > FORMAT_VERSION
+        files.check_version(path, record["format_version"], FORMAT_VERSION)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise JigsawError(f"{path} is not the folder of a finished run ({error}).") from error
-    if newer:
-        raise JigsawError(f"{path} was written by a newer napari-jigsaw-mil. Upgrade to open it.")
     return Run(path, metrics, record)
 
 

@@ -1,17 +1,17 @@
 """A slide on its way to features: identified by content, and opened only if that is needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.errors import JigsawError, TrainingScaleError
+from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.pipeline.cache import FeatureCache, fingerprint
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.settings import Predicting, Recipe, Runtime, Tiling
+from napari_jigsaw_mil.settings import Runtime, Tiling
 from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.tiles import (
@@ -91,22 +91,3 @@ class Scan:
         if self.points is None:
             raise JigsawError("Tiles are to be centred on points. Give their table with --points.")
         return tiles_at(self.slide, lattice, np.reshape(self.points, (-1, 2)))
-
-
-def recipe_for(
-    recipe: Recipe, trained_mpp: float | None, scan_mpp: float | None, options: Predicting
-) -> Recipe:
-    """Return a model's recipe as it applies to a slide, where one of the two may lack a scale."""
-    tiling, trained_mpp = recipe.tiling, options.training_mpp or trained_mpp
-    if scan_mpp is None:
-        tiling = replace(tiling, native=tiling.native or options.native)
-    elif tiling.native and trained_mpp:
-        if abs(scan_mpp / trained_mpp - 1) > 0.02:
-            tiling = replace(tiling, native=False, mpp=trained_mpp)
-    elif tiling.native and not options.native:
-        raise TrainingScaleError(
-            f"This slide is at {scan_mpp:.3g} µm/px, but the model was trained with --native, at "
-            "an unknown scale. Give that scale with --training-mpp, or use the pixels as they are "
-            "with --native."
-        )
-    return replace(recipe, tiling=tiling)

@@ -1,6 +1,5 @@
 """Look over a cohort before training: what is there, what is wrong, and how long it will take."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -9,29 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.cohort.feature_file import read_features
 from napari_jigsaw_mil.cohort.matching import listing
 from napari_jigsaw_mil.cohort.tables import read_table
-from napari_jigsaw_mil.encoders.encoder import load_encoder
-from napari_jigsaw_mil.encoders.weights import encoder_entry, is_at_hand, make_recipe
+from napari_jigsaw_mil.encoders.weights import encoder_entry, is_at_hand
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.pipeline.dataset import Cohort, read_cohort
-from napari_jigsaw_mil.pipeline.encoding import features_key
+from napari_jigsaw_mil.pipeline.estimate import encoding_seconds, training_seconds
+from napari_jigsaw_mil.pipeline.gathering import read_cohort
 from napari_jigsaw_mil.pipeline.scans import Scan
-from napari_jigsaw_mil.pipeline.train import architecture_for
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling, Training
 from napari_jigsaw_mil.slides.overview import read_overview
-from napari_jigsaw_mil.threads import map_ahead
-from napari_jigsaw_mil.training.fit import MAX_PIXEL_VALUES, Lesson, fit
-from napari_jigsaw_mil.training.store import BagStore, Summary
 
 _SAMPLED_SLIDES = 3
 _PREVIEW_PX = (300, 190)
-_TIMED_VALUES = 3000 * 512
 
 
 @dataclass(frozen=True)
@@ -88,21 +80,14 @@ def survey(
         *(_measure(s, tiling, runtime, progress, show=s is sample[0]) for s in sample), strict=True
     )
     tiles = max(1, round(float(np.mean(sizes))))
+    trainings = [replace(Training.pick(options), model=name) for name in models]
     seconds = sum(
-        _training_seconds(
-            cohort,
-            replace(Training.pick(options), model=m),
-            tiling,
-            tiles,
-            widths[0],
-            runtime,
-            progress,
-        )
-        for m in models
+        training_seconds(cohort, training, tiling, tiles, widths[0], runtime, progress)
+        for training in trainings
     )
     slides, caveat = [source for source in sources if source.slide], ""
     if slides and is_at_hand(tiling.encoder, runtime):
-        seconds += tiles * _encoding_seconds(slides, tiling, runtime, progress)
+        seconds += tiles * encoding_seconds(slides, tiling, runtime, progress)
     elif slides:
         caveat = ", after the encoder has been downloaded and the slides encoded"
     progress.show(Estimate(seconds, captions[0], caveat))
@@ -144,85 +129,18 @@ def _measure(
         lattice, coords = scan.tissue(tiling, progress)[0], scan.tiles(tiling, progress)
         caption = f"{source.slide_id} gives {len(coords):,} tiles."
         if show:
-            overview = read_overview(
-                scan.slide, max(np.divide(scan.slide.size, _PREVIEW_PX)), progress
-            )
-            progress.show(
-                TilingPreview(
-                    _outlined(
-                        overview.pixels,
-                        coords / overview.downsample,
-                        lattice.size / overview.downsample,
-                    ),
-                    caption,
-                )
-            )
+            downsample = max(np.divide(scan.slide.size, _PREVIEW_PX))
+            pixels = read_overview(scan.slide, downsample, progress).pixels
+            outlined = _outlined(pixels, coords / downsample, lattice.size / downsample)
+            progress.show(TilingPreview(outlined, caption))
     entry = encoder_entry(tiling.encoder)
     return len(coords), 3 * tiling.tile_px**2 if entry.trained else entry.width or 1024, caption
 
 
 def _outlined(pixels: Pixels, corners: np.ndarray, size: float) -> Pixels:
     marked = np.zeros(np.add(pixels.shape[:2], int(size) + 2), bool)
-    for left, top, right, bottom in (
-        np.round(np.hstack([corners, corners + size])).astype(int).tolist()
-    ):
+    boxes = np.round(np.hstack([corners, corners + size])).astype(int)
+    for left, top, right, bottom in boxes.tolist():
         marked[top : bottom + 1, [left, right]] = marked[[top, bottom], left : right + 1] = True
     green = pixels // 2 + np.array((0, 90, 50), np.uint8)
     return np.where(marked[: len(pixels), : pixels.shape[1], None], green, pixels)
-
-
-def _encoding_seconds(
-    slides: Sequence[Source], tiling: Tiling, runtime: Runtime, progress: Progress
-) -> float:
-    """Return the time to encode one tile of every slide that the cache lacks."""
-    recipe, waiting = make_recipe(tiling, runtime), 0
-    for source in slides:
-        progress.check()
-        with Scan.of(source, runtime) as scan:
-            waiting += not scan.cache.path(features_key(scan, recipe)).exists()
-    if not waiting:
-        return 0.0
-    encoder = load_encoder(recipe, runtime)
-    batch = [np.zeros((tiling.tile_px, tiling.tile_px, 3), np.uint8)] * encoder.engine.batch_size
-    encoder(batch)
-    start, batches = time.perf_counter(), 4 * encoder.engine.threads
-    for _ in map_ahead(encoder, [batch] * batches, encoder.engine.threads):
-        progress.check()
-    return waiting * (time.perf_counter() - start) / (batches * len(batch))
-
-
-def _training_seconds(
-    cohort: Cohort,
-    training: Training,
-    tiling: Tiling,
-    tiles: int,
-    width: int,
-    runtime: Runtime,
-    progress: Progress,
-) -> float:
-    """Time one short epoch on noise of the right size, and scale it up."""
-    architecture = architecture_for(cohort, training, width, tiling)
-    tiles = min(
-        tiles, training.max_tiles, MAX_PIXEL_VALUES // width if architecture.encoder else tiles
-    )
-    timed = max(1, min(tiles, _TIMED_VALUES // width))
-    noise = np.random.default_rng(0).integers(256, size=(timed, width))
-    bag = Bag(noise.astype(np.uint8 if architecture.encoder else np.float32))
-    count = int(np.clip(2 * _TIMED_VALUES // (timed * width), 2, len(cohort.bags)))
-    store = BagStore([lambda: bag] * count, [Summary.of(bag)] * count, runtime.device)
-    targets = (
-        np.arange(count) % len(cohort.classes) if cohort.classes else np.arange(count, dtype=float)
-    )
-    lesson = Lesson(store, targets, np.arange(count), np.arange(1), (0, 0), 0)
-    architecture = replace(architecture, outputs=min(count, architecture.outputs))
-    for _ in range(2):  # The first time includes loading.
-        start = time.perf_counter()
-        fit(architecture, lesson, replace(training, epochs=1), progress.branch(quiet=True))
-    growth = (tiles / timed) ** (2 if training.model.startswith("sa-") else 1)
-    sizes = [len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs]
-    return (
-        (time.perf_counter() - start)
-        / count
-        * growth
-        * sum(n * training.epochs_for(n) for n in sizes)
-    )

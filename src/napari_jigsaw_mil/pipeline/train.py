@@ -16,26 +16,20 @@ from napari_jigsaw_mil.encoders.encoder import starting_state
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export.comparison import comparison_table
 from napari_jigsaw_mil.export.tables import write_csv
-from napari_jigsaw_mil.files import StrPath
+from napari_jigsaw_mil.files import StrPath, digest
 from napari_jigsaw_mil.models.base import Architecture, build_network
-from napari_jigsaw_mil.pipeline.dataset import Cohort, read_cohort, with_features
+from napari_jigsaw_mil.pipeline.dataset import Cohort
+from napari_jigsaw_mil.pipeline.gathering import read_cohort, with_features
 from napari_jigsaw_mil.pipeline.results import Results
 from napari_jigsaw_mil.pipeline.runs import RUN_FILES, Run, versions
 from napari_jigsaw_mil.pipeline.spreading import spread
 from napari_jigsaw_mil.pipeline.workspace import Workspace
 from napari_jigsaw_mil.progress import Progress, Step
-from napari_jigsaw_mil.settings import (
-    Evaluation,
-    Runtime,
-    Tiling,
-    Training,
-    check_names,
-    command_line,
-    digest,
-)
+from napari_jigsaw_mil.settings import Evaluation, Runtime, Tiling, Training
 from napari_jigsaw_mil.training.comparison import compare_models
 from napari_jigsaw_mil.training.crossval import Experiment, fold_file, read_fold, train_fold
 from napari_jigsaw_mil.training.store import BagStore
+from napari_jigsaw_mil.verbs import check_names, command_line
 
 
 @dataclass(frozen=True)
@@ -112,14 +106,8 @@ def compare(
     if len(set(names)) < 2:
         raise JigsawError("Give two or more different names to --models.")
     tables = [folder / "comparison.csv", folder / "comparison.md"]
-    runs, workspace = _train_all(
-        inputs,
-        folder,
-        {name: folder / name for name in names},
-        tables,
-        options,
-        progress or Progress(),
-    )
+    folders = {name: folder / name for name in names}
+    runs, workspace = _train_all(inputs, folder, folders, tables, options, progress or Progress())
     scored = {name: run.scored for name, run in runs.items() if run.scored}
     rows = compare_models(scored, Evaluation.pick(options).seed)
     table, markdown = comparison_table(rows, {name: run.metrics for name, run in runs.items()})
@@ -144,10 +132,8 @@ def _train_all(
     workspace = Workspace(
         out, digest([m.source.path for m in cohort.members], list(folders), *map(asdict, settings))
     )
-    workspace.claim(
-        [*others, *(folder / name for folder in folders.values() for name in RUN_FILES)],
-        overwrite=runtime.overwrite,
-    )
+    outputs = [folder / name for folder in folders.values() for name in RUN_FILES]
+    workspace.claim([*others, *outputs], overwrite=runtime.overwrite)
     _check_can_run(cohort, [replace(training, model=name) for name in folders], runtime)
     for note in [*cohort.notes, *cohort.count_lines()]:
         progress.note(note)
@@ -162,15 +148,7 @@ def _train_all(
         for name in folders
     }
     workspace.begin_writing()
-    recipe, runs = cohort.provenance().recipe, {}
-    described = {
-        key: value for group in (*settings[:3], runtime) for key, value in asdict(group).items()
-    }
-    described |= (
-        {**asdict(recipe.tiling), "encoder_revision": recipe.revision}
-        if recipe
-        else {"encoder": cohort.provenance().encoder}
-    )
+    runs, described = {}, _describe(cohort, training, runtime)
     for done, (name, folder) in enumerate(folders.items()):
         progress.step("Writing results", done, len(folders))
         if MODELS[name].compare_only:
@@ -180,6 +158,15 @@ def _train_all(
         runs[name] = results[name].write(folder, command, described | {"model": name})
     progress.show(Step("Writing results", len(folders), len(folders)))
     return runs, workspace
+
+
+def _describe(cohort: Cohort, training: Training, runtime: Runtime) -> dict[str, Any]:
+    """Return the settings of a run, with the tiling that its features really have."""
+    groups = (cohort.labelling, training, cohort.evaluation, runtime)
+    described = {name: value for group in groups for name, value in asdict(group).items()}
+    if recipe := cohort.provenance().recipe:
+        return described | asdict(recipe.tiling) | {"encoder_revision": recipe.revision}
+    return described | {"encoder": cohort.provenance().encoder}
 
 
 def architecture_for(
@@ -199,10 +186,8 @@ def _check_can_run(cohort: Cohort, trainings: Sequence[Training], runtime: Runti
     if not runtime.scheduler:
         pick_device(runtime.device)
     for training in trainings:
-        if (
-            not build_network(architecture_for(cohort, training, 8, None)).additive
-            and not cohort.classes
-        ):
+        network = build_network(architecture_for(cohort, training, 8, None))
+        if not (network.additive or cohort.classes):
             raise JigsawError(
                 f"{training.model} counts votes for classes, so it cannot do regression."
             )
@@ -216,7 +201,7 @@ def _cross_validate(
     runtime: Runtime,
     progress: Progress,
 ) -> Results:
-    targets, folds = cohort.slide_targets[cohort.firsts], cohort.folds
+    targets, folds = cohort.targets, cohort.folds
     recipe = cohort.provenance().recipe
     architecture = architecture_for(
         cohort, training, cohort.stored[0].width, recipe.tiling if recipe else None
@@ -238,12 +223,6 @@ def _cross_validate(
         progress.note(
             f"Resuming {training.model}: {finished} of {len(folds.jobs)} folds were finished."
         )
-    for _ in spread(
-        f"Folds of {training.model}",
-        partial(train_fold, experiment, folder),
-        jobs,
-        runtime,
-        progress,
-    ):
-        pass
+    one = partial(train_fold, experiment, folder)
+    list(spread(f"Folds of {training.model}", one, jobs, runtime, progress))
     return Results(cohort, experiment, [read_fold(experiment, folder, job) for job in folds.jobs])

@@ -17,6 +17,7 @@ from napari_jigsaw_mil.slides.scale import judge_scale, tiff_scale
 from napari_jigsaw_mil.slides.slide import Slide
 
 _PLAIN_COLOURS = {"RGB", "YCBCR", "MINISBLACK"}
+_PLAIN_COMPRESSIONS = {"NONE", "JPEG", "LZW", "ADOBE_DEFLATE", "DEFLATE"}
 
 
 def open_slide(path: StrPath, *, for_display: bool = False) -> Slide:
@@ -64,11 +65,9 @@ def _open(path: Path, for_display: bool) -> Slide:
 
 def _open_tiff(path: Path, stack: ExitStack, for_display: bool) -> Slide:
     tiff = stack.enter_context(tifffile.TiffFile(path))
-    vendor = (
-        import_cleanly("openslide").OpenSlide.detect_format(path)
-        if tiff.pages.first.is_tiled
-        else None
-    )
+    vendor = None
+    if tiff.pages.first.is_tiled:
+        vendor = import_cleanly("openslide").OpenSlide.detect_format(path)
     if vendor not in {None, "generic-tiff", "aperio"}:
         return stack.enter_context(toolbox.open_with_openslide(path))
     number = int(np.argmax([s.keyframe.imagewidth * s.keyframe.imagelength for s in tiff.series]))
@@ -98,8 +97,7 @@ def _is_plain_pyramid(series: tifffile.TiffPageSeries) -> bool:
         series.axes == "YXS"
         and (page.samplesperpixel, page.bitspersample) == (3, 8)
         and not page.subifds
-        and tifffile.COMPRESSION(page.compression).name
-        in {"NONE", "JPEG", "LZW", "ADOBE_DEFLATE", "DEFLATE"}
+        and tifffile.COMPRESSION(page.compression).name in _PLAIN_COMPRESSIONS
     )
 
 

@@ -1,12 +1,14 @@
 """Turn QuPath annotations into masks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
+from shapely.errors import ShapelyError
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.slides.tissue import Mask, Tissue
@@ -35,25 +37,23 @@ class Regions:
 
 def read_regions(path: Path) -> Regions:
     """Read QuPath's annotations. Those that it classes as ``Ignore*`` are to be left out."""
-    keep: list[shapely.Geometry] = []
-    drop: list[shapely.Geometry] = []
     try:
-        content = json.loads(path.read_bytes())
-        for feature in content if isinstance(content, list) else content.get("features", [content]):
-            properties = feature.get("properties") or {}
-            shape = shapely.make_valid(shapely.geometry.shape(feature["geometry"]))
-            if properties.get("objectType", "annotation") == "annotation" and shape.area:
-                name = properties.get("classification") or ""
-                name = name.get("name", "") if isinstance(name, dict) else name
-                (drop if name.casefold().rstrip("*") == "ignore" else keep).append(shape)
-    except (
-        ValueError,
-        LookupError,
-        AttributeError,
-        TypeError,
-        shapely.errors.ShapelyError,
-    ) as error:
+        annotations = list(_annotations(json.loads(path.read_bytes())))
+    except (ValueError, LookupError, AttributeError, TypeError, ShapelyError) as error:
         raise JigsawError(f"{path.name} is not GeoJSON as QuPath exports it ({error}).") from error
-    if not keep and not drop:
+    if not annotations:
         raise JigsawError(f"{path.name} holds no annotation that encloses an area.")
-    return Regions(keep, drop)
+    return Regions(
+        keep=[shape for shape, ignored in annotations if not ignored],
+        drop=[shape for shape, ignored in annotations if ignored],
+    )
+
+
+def _annotations(content: Any) -> Iterator[tuple[shapely.Geometry, bool]]:
+    for feature in content if isinstance(content, list) else content.get("features", [content]):
+        properties = feature.get("properties") or {}
+        shape = shapely.make_valid(shapely.geometry.shape(feature["geometry"]))
+        if properties.get("objectType", "annotation") == "annotation" and shape.area:
+            name = properties.get("classification") or ""
+            name = name.get("name", "") if isinstance(name, dict) else name
+            yield shape, name.casefold().rstrip("*") == "ignore"

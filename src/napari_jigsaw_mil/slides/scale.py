@@ -8,6 +8,7 @@ import tifffile
 
 from napari_jigsaw_mil.settings import PLAUSIBLE_MPP
 
+_APERIO_MPP = re.compile(r"\|\s*MPP\s*=\s*(\d+[.,]?\d*)")
 MICRONS = {
     **dict.fromkeys(("nm", "nanometer"), 1e-3),
     **dict.fromkeys(("µm", "μm", "um", "micron", "micrometer", "\\u00B5m"), 1.0),
@@ -32,9 +33,7 @@ def judge_scale(microns: Sequence[float] | None) -> tuple[float | None, str]:
 
 def tiff_scale(tiff: tifffile.TiffFile, series: int) -> list[float] | None:
     """Return (x, y) microns per pixel from Aperio or OME metadata, or else the resolution tags."""
-    if tiff.is_svs and (
-        found := re.search(r"\|\s*MPP\s*=\s*(\d+[.,]?\d*)", tiff.pages.first.description)
-    ):
+    if tiff.is_svs and (found := _APERIO_MPP.search(tiff.pages.first.description)):
         return [float(found[1].replace(",", "."))] * 2
     if tiff.ome_metadata:
         xml = defusedxml.ElementTree.fromstring(tiff.ome_metadata)
@@ -45,9 +44,8 @@ def tiff_scale(tiff: tifffile.TiffFile, series: int) -> list[float] | None:
                 for size in ("PhysicalSizeX", "PhysicalSizeY")
             ]
     page = tiff.series[series].keyframe
-    unit = (tiff.imagej_metadata or {}).get("unit") or tifffile.RESUNIT(
-        page.resolutionunit
-    ).name.lower()
+    tagged = tifffile.RESUNIT(page.resolutionunit).name.lower()
+    unit = (tiff.imagej_metadata or {}).get("unit") or tagged
     if "XResolution" not in page.tags or unit not in MICRONS or not all(page.resolution):
         return None
     return [MICRONS[unit] / per_unit for per_unit in page.resolution]

@@ -26,66 +26,66 @@ def draw_slide(
     seed: int, size: tuple[int, int] = (2688, 2240), mpp: float = 0.5, *, lesion: bool
 ) -> tuple[Pixels, Lesion | None]:
     """Draw a piece of tissue of (width, height) pixels."""
-    cv2, random = import_cleanly("cv2"), np.random.default_rng(seed)
-    width, height = size
+    section = _Section(np.random.default_rng(seed), size, mpp)
+    section.add_nuclei(section.scattered(900), 2.6, (112, 72, 152))
+    for centre in section.scattered(45_000):
+        section.add_gland(centre)
+    found = section.add_lesion() if lesion else None
+    section.trim()
+    return section.cv2.GaussianBlur(section.image, (3, 3), 0), found
 
-    def noise(grain_um: float, stretch: float = 1) -> Pixels:
-        shape = (int(height * mpp / grain_um) + 2, int(width * mpp / grain_um / stretch) + 2)
-        return resize(random.integers(256, size=shape, dtype=np.uint8), width, height)
 
-    light, deep = np.array([(243, 205, 226), (219, 132, 178)]) + random.normal(0, 4, 3)
-    eosin = np.linspace(light, deep, 256).clip(0, 255).astype(np.uint8)
-    image = eosin[noise(3, stretch=4) // 2 + noise(70) // 2]
-    middle = np.array(size) / 2
-    area_um2 = width * height * mpp**2
+class _Section:
+    """A picture in the making. It starts as stroma."""
 
-    def nuclei(points: np.ndarray, radius_um: float, colour: tuple[int, int, int]) -> None:
-        radii = radius_um / mpp * random.uniform(0.7, 1.3, (len(points), 2)) * (1.25, 0.8)
-        shades = colour + random.normal(0, 9, (len(points), 1))
-        for point, radius, shade in zip(
-            points.astype(int).tolist(),
-            np.ceil(radii).astype(int).tolist(),
-            shades.tolist(),
-            strict=True,
-        ):
-            cv2.ellipse(
-                image, point, radius, random.uniform(0, 180), 0, 360, shade, -1, cv2.LINE_AA
-            )
+    def __init__(self, random: np.random.Generator, size: tuple[int, int], mpp: float) -> None:
+        self.cv2, self.random, self.size, self.mpp = import_cleanly("cv2"), random, size, mpp
+        light, deep = np.array([(243, 205, 226), (219, 132, 178)]) + random.normal(0, 4, 3)
+        eosin = np.linspace(light, deep, 256).clip(0, 255).astype(np.uint8)
+        self.image = eosin[self._noise(3, stretch=4) // 2 + self._noise(70) // 2]
 
-    nuclei(random.uniform(0, size, (int(area_um2 / 900), 2)), 2.6, (112, 72, 152))
-    for centre in random.uniform(0, size, (int(area_um2 / 45_000), 2)):
-        radius = random.uniform(18, 42) / mpp
-        cv2.circle(
-            image, centre.astype(int).tolist(), int(radius * 1.25), (208, 150, 198), -1, cv2.LINE_AA
-        )
-        cv2.circle(image, centre.astype(int).tolist(), int(radius * 0.6), _GLASS, -1, cv2.LINE_AA)
-        nuclei(
-            centre + radius * _directions(np.arange(0, 2 * np.pi, 7 / mpp / radius)),
-            2.8,
-            (104, 66, 148),
-        )
-    found = None
-    if lesion:
-        x, y = (middle * random.uniform(0.7, 1.3, 2)).astype(int).tolist()
-        found = Lesion(x, y, int(min(random.uniform(110, 170) / mpp, min(size) / 5)))
-        count = int(np.pi * (found.radius * mpp) ** 2 / 90)
-        spread = (
-            found.radius
-            * np.sqrt(random.random((count, 1)))
-            * _directions(random.uniform(0, 2 * np.pi, count))
-        )
-        nuclei(np.add((x, y), spread), 4.6, (84, 44, 128))
-    angles = np.linspace(0, 2 * np.pi, 360)
-    reach = 0.84 + np.sum(
-        [0.12 / wave * np.sin(wave * angles + random.uniform(0, 7)) for wave in (2, 3, 5, 9)],
-        axis=0,
-    )
-    outside = np.ones((height, width), np.uint8)
-    cv2.fillPoly(
-        outside, [(middle * (1 + reach[:, None] * _directions(angles))).astype(np.int32)], 0
-    )
-    image[outside.view(bool)] = _GLASS
-    return cv2.GaussianBlur(image, (3, 3), 0), found
+    def _noise(self, grain_um: float, stretch: float = 1) -> Pixels:
+        across, down = np.multiply(self.size, self.mpp) / grain_um
+        shape = (int(down) + 2, int(across / stretch) + 2)
+        return resize(self.random.integers(256, size=shape, dtype=np.uint8), *self.size)
+
+    def scattered(self, um2_each: float) -> np.ndarray:
+        count = int(np.prod(self.size) * self.mpp**2 / um2_each)
+        return self.random.uniform(0, self.size, (count, 2))
+
+    def add_nuclei(self, points: np.ndarray, radius_um: float, colour: tuple[int, ...]) -> None:
+        radii = radius_um / self.mpp * self.random.uniform(0.7, 1.3, (len(points), 2)) * (1.25, 0.8)
+        shades = colour + self.random.normal(0, 9, (len(points), 1))
+        centres, axes = points.astype(int).tolist(), np.ceil(radii).astype(int).tolist()
+        for centre, axis, shade in zip(centres, axes, shades.tolist(), strict=True):
+            turn = self.random.uniform(0, 180)
+            self.cv2.ellipse(self.image, centre, axis, turn, 0, 360, shade, -1, self.cv2.LINE_AA)
+
+    def add_gland(self, centre: np.ndarray) -> None:
+        radius, at = self.random.uniform(18, 42) / self.mpp, centre.astype(int).tolist()
+        for share, colour in ((1.25, (208, 150, 198)), (0.6, _GLASS)):
+            self.cv2.circle(self.image, at, int(radius * share), colour, -1, self.cv2.LINE_AA)
+        angles = np.arange(0, 2 * np.pi, 7 / self.mpp / radius)
+        self.add_nuclei(centre + radius * _directions(angles), 2.8, (104, 66, 148))
+
+    def add_lesion(self) -> Lesion:
+        centre = (np.divide(self.size, 2) * self.random.uniform(0.7, 1.3, 2)).astype(int)
+        radius = int(min(self.random.uniform(110, 170) / self.mpp, min(self.size) / 5))
+        count = int(np.pi * (radius * self.mpp) ** 2 / 90)
+        distances = radius * np.sqrt(self.random.random((count, 1)))
+        points = centre + distances * _directions(self.random.uniform(0, 2 * np.pi, count))
+        self.add_nuclei(points, 4.6, (84, 44, 128))
+        return Lesion(int(centre[0]), int(centre[1]), radius)
+
+    def trim(self) -> None:
+        """Leave glass outside a wavy outline."""
+        angles = np.linspace(0, 2 * np.pi, 360)
+        waves = [0.12 / n * np.sin(n * angles + self.random.uniform(0, 7)) for n in (2, 3, 5, 9)]
+        reach = 0.84 + np.sum(waves, axis=0)
+        outline = np.divide(self.size, 2) * (1 + reach[:, None] * _directions(angles))
+        outside = np.ones(self.image.shape[:2], np.uint8)
+        self.cv2.fillPoly(outside, [outline.astype(np.int32)], 0)
+        self.image[outside.view(bool)] = _GLASS
 
 
 def _directions(angles: np.ndarray) -> np.ndarray:

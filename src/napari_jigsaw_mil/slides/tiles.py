@@ -62,11 +62,9 @@ def detect_tissue(slide: Slide, lattice: Lattice, rule: str, progress: Progress)
     width, height = slide.size
     finest = max(lattice.size / _MASK_CELLS_PER_TILE, np.sqrt(width * height / _MAX_MASK_CELLS), 1)
     # A power of two is a stored level in most pyramids, and the same in every container.
-    downsample = (
-        1.0
-        if rule == "not-white" and width * height <= _MAX_MASK_CELLS
-        else float(2 ** np.round(np.log2(finest)))
-    )
+    downsample = float(2 ** np.round(np.log2(finest)))
+    if rule == "not-white" and width * height <= _MAX_MASK_CELLS:
+        downsample = 1.0  # The paper's rule counts single pixels.
     overview = read_overview(slide, downsample, progress)
     return find_tissue(slide.name, overview, lattice.size / downsample, rule)
 

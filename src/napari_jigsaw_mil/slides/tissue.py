@@ -20,6 +20,8 @@ Mask = NDArray[np.bool_]
 BLACK = 35
 MIN_CHROMA = 9
 MIN_DARKENING = 25
+# Colours are judged a band of rows at a time, which stays in the processor's cache.
+_BAND_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -42,26 +44,28 @@ def find_tissue(name: str, overview: Overview, tile_cells: float, rule: str = "a
     nothing = np.zeros(pixels.shape[:2], bool)
     if rule in {"all", "points"}:
         return Tissue(~nothing, nothing, overview.downsample)
-    red, green, blue = (np.ascontiguousarray(pixels[..., channel]) for channel in range(3))
-    lightest = np.maximum(np.maximum(red, green), blue)
-    darkest = np.minimum(np.minimum(red, green), blue)
+    lightest, darkest = _extremes(*np.moveaxis(pixels, 2, 0))
     if rule == "not-white":
         return Tissue(darkest < 220, nothing, overview.downsample)
     black = lightest < BLACK
+    padding = _solid(black, tile_cells)
     _check_brightfield(name, lightest[:-1, :-1], darkest[:-1, :-1])
     glass = _glass_colour(pixels, lightest, darkest)
-    red, green, blue = (
-        c.astype(np.float32) * (255 / g) for c, g in zip((red, green, blue), glass, strict=True)
-    )
-    chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
-    if (lightest - darkest).max() <= 2:
-        stained = (green < 255 - MIN_DARKENING) & ~_grown(_solid(black, tile_cells), 1)
-    else:
-        stained = _coloured(red, green, blue, chroma) & ~black
-    ink = _ink(red, green, blue, chroma, tile_cells) & ~black if rule == "auto" else nothing
-    mask = _tidied(stained & ~ink, tile_cells) & ~ink & ~_solid(black, tile_cells)
+    bands = np.array_split(pixels, min(len(pixels), pixels.size // _BAND_VALUES + 1))
+    coloured, darkened, inky = np.concatenate([_colours(band, glass) for band in bands], axis=1)
+    is_grey_scan = (lightest - darkest).max() <= 2
+    stained = darkened & ~_grown(padding, 1) if is_grey_scan else coloured & ~black
+    # Marker comes in solid strokes.
+    ink = _grown(_solid(inky, tile_cells), 2) & ~black if rule == "auto" else nothing
+    mask = _tidied(stained & ~ink, tile_cells) & ~ink & ~padding
     # Damaged areas are tiled, so that the loss is counted and not passed off as glass.
     return Tissue(mask | overview.damaged, ink, overview.downsample)
+
+
+def _extremes(
+    red: np.ndarray, green: np.ndarray, blue: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
 
 
 def _check_brightfield(name: str, lightest: Pixels, darkest: Pixels) -> None:
@@ -88,19 +92,18 @@ def _glass_colour(pixels: Pixels, lightest: Pixels, darkest: Pixels) -> NDArray[
     return np.median(sample[scanned], axis=0).astype(np.float32)
 
 
-def _coloured(red: np.ndarray, green: np.ndarray, blue: np.ndarray, chroma: np.ndarray) -> Mask:
-    """Stain has a hue and takes light away. Shadows and coverslip edges are grey."""
-    return (chroma > MIN_CHROMA) & (np.minimum(np.minimum(red, green), blue) < 255 - MIN_CHROMA)
-
-
-def _ink(
-    red: np.ndarray, green: np.ndarray, blue: np.ndarray, chroma: np.ndarray, tile_cells: float
-) -> Mask:
-    """Marker is a solid stroke of a colour that H&E and DAB do not have."""
+def _colours(pixels: Pixels, glass: NDArray[np.float32]) -> Mask:
+    """Return three masks: coloured like a stain, darker than the glass, and coloured like ink."""
+    red, green, blue = (pixels[..., c].astype(np.float32) * (255 / glass[c]) for c in range(3))
+    lightest, darkest = _extremes(red, green, blue)
+    chroma = lightest - darkest
+    # Stain has a hue and takes light away. Shadows and coverslip edges are grey.
+    coloured = (chroma > MIN_CHROMA) & (darkest < 255 - MIN_CHROMA)
+    # These are colours that H&E and DAB do not have.
     green_ink = (green > red + 25) & (green > blue - 10)
     blue_ink = (blue > red + 60) & ((green > red + 30) | (red < 0.3 * blue))
     black_ink = (np.maximum(red, blue) < 90) & (chroma < 18)
-    return _grown(_solid(green_ink | blue_ink | black_ink, tile_cells), 2)
+    return np.stack([coloured, green < 255 - MIN_DARKENING, green_ink | blue_ink | black_ink])
 
 
 def _solid(mask: Mask, tile_cells: float) -> Mask:

@@ -23,8 +23,8 @@ def reader_class(name: str) -> Any:
         base = getattr(import_cleanly("tiatoolbox.wsicore.wsireader"), name)
     except ImportError as error:
         raise JigsawError(
-            f"Reading slides needs TIAToolbox, which fails to load: {error}. Run `jigsaw-mil "
-            "doctor`."
+            f"Reading slides needs TIAToolbox, which fails to load: {error}. "
+            "Run `jigsaw-mil doctor`."
         ) from error
 
     class Reader(base):  # type: ignore[valid-type, misc]
@@ -95,12 +95,9 @@ def _slide(
 ) -> Slide:
     levels = [
         Level(
-            int(width),
-            int(height),
-            downsample_of(info.slide_dimensions, (width, height)),
-            partial(read, number),
+            width, height, downsample_of(info.slide_dimensions, (width, height)), partial(read, n)
         )
-        for number, (width, height) in enumerate(info.level_dimensions)
+        for n, (width, height) in enumerate(np.array(info.level_dimensions, int).tolist())
         if width and height
     ]
     return Slide(path.name, levels, *judge_scale(info.mpp), close=close)

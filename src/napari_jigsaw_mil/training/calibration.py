@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from napari_jigsaw_mil.settings import Evaluation
@@ -71,6 +70,8 @@ def _slope_and_intercept(
     logits: np.ndarray, targets: np.ndarray, counts: np.ndarray
 ) -> tuple[float, tuple[float, ...]]:
     """Platt's softened targets and a weak prior keep a few slides from giving certainty."""
+    from scipy.optimize import minimize
+
     doubt = (1 / (counts[targets] + 2))[:, None]
     soft = np.where(np.eye(len(counts), dtype=bool)[targets], 1 - doubt, doubt / (len(counts) - 1))
     prior = np.log(counts)
@@ -83,13 +84,8 @@ def _slope_and_intercept(
         gradient = np.r_[slope * (excess * logits).sum(), excess.sum(0)] + stiffness * theta
         return -(soft * log_p).sum() + stiffness @ theta**2 / 2, gradient
 
-    theta = minimize(
-        loss,
-        np.zeros(len(counts) + 1),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(-10, 10)] * (len(counts) + 1),
-    ).x
+    start = np.zeros(len(counts) + 1)
+    theta = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[(-10, 10)] * len(start)).x
     intercept = prior + theta[1:]
     return float(np.exp(theta[0])), tuple((intercept - intercept.mean()).tolist())
 

@@ -3,6 +3,7 @@
 By default the schedule is fixed in advance, so that every training bag is learned from.
 """
 
+import copy
 import math
 from dataclasses import dataclass, replace
 
@@ -12,14 +13,9 @@ from torch import Tensor
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import shield_triton
-from napari_jigsaw_mil.models.base import (
-    Architecture,
-    Batch,
-    Cells,
-    Network,
-    build_network,
-    task_loss,
-)
+from napari_jigsaw_mil.models.base import Architecture, Network, build_network
+from napari_jigsaw_mil.models.batch import Batch, Cells
+from napari_jigsaw_mil.models.losses import task_loss
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.training.store import BagStore, pack
@@ -28,7 +24,7 @@ STEPS_PER_EPOCH = 16
 MAX_BAGS_PER_STEP = 16
 FINE_TUNING_RATE = 0.1
 # The gradients of about this many pixel values fill 2 GB: 4,096 tiles of 32 px, or 83 of 224 px.
-MAX_PIXEL_VALUES = 3 * 2**22
+_MAX_PIXEL_VALUES = 3 * 2**22
 _WATCHED_EPOCHS = 5
 
 
@@ -65,32 +61,23 @@ def fit(
     architecture: Architecture, lesson: Lesson, training: Training, progress: Progress
 ) -> tuple[Network, list[Epoch]]:
     """Train one network. The same lesson gives the same network on one machine."""
-    learner, curve = _Learner(architecture, lesson, training, progress), []
-    network, best = learner.network, (math.inf, 0, {})  # type: ignore[var-annotated]
+    learner = _Learner(architecture, lesson, training, progress)
+    network, curve = learner.network, []
+    best_loss, best_epoch, best_state = math.inf, 0, None
     for epoch in range(learner.epochs):
         loss = learner.run_epoch(epoch)
         watch = (learner.epochs - 1 - epoch) % math.ceil(learner.epochs / _WATCHED_EPOCHS) == 0
-        curve.append(
-            Epoch(
-                architecture.name,
-                *lesson.job,
-                epoch + 1,
-                loss,
-                learner.loss_on(lesson.held_out) if watch else None,
-            )
-        )
+        held_out = learner.loss_on(lesson.held_out) if watch else None
+        curve.append(Epoch(architecture.name, *lesson.job, epoch + 1, loss, held_out))
         progress.show(curve[-1])
-        if lesson.stopping is not None:
-            if (inner := learner.loss_on(lesson.stopping)) < best[0]:
-                best = (
-                    inner,
-                    epoch,
-                    {name: value.clone() for name, value in network.state_dict().items()},
-                )
-            if epoch - best[1] >= (training.patience or 0):
-                break
-    if best[2]:
-        network.load_state_dict(best[2])
+        if lesson.stopping is None:
+            continue
+        if (inner := learner.loss_on(lesson.stopping)) < best_loss:
+            best_loss, best_epoch, best_state = inner, epoch, copy.deepcopy(network.state_dict())
+        if epoch - best_epoch >= (training.patience or 0):
+            break
+    if best_state:
+        network.load_state_dict(best_state)
     with torch.no_grad():  # From here on, a regression answers in the target's own unit.
         network.classifier.weight *= learner.spread
         network.classifier.bias.mul_(learner.spread).add_(learner.centre)
@@ -104,36 +91,37 @@ class _Learner:
         self, architecture: Architecture, lesson: Lesson, training: Training, progress: Progress
     ) -> None:
         self.lesson, self.training, self.progress = lesson, training, progress
-        self.random, device = np.random.default_rng([lesson.seed, *lesson.job]), lesson.store.device
-        self.network = build_network(architecture, int(self.random.integers(2**31))).to(device)
+        self.random = np.random.default_rng([lesson.seed, *lesson.job])
+        seed = int(self.random.integers(2**31))
+        self.network = build_network(architecture, seed).to(lesson.store.device)
         self.network.embed.adapt(*lesson.store.statistics(lesson.train))
         if lesson.starting_encoder:
             self.network.embed.get_submodule("backbone").load_state_dict(lesson.starting_encoder)
-        seen = lesson.targets[lesson.train]
-        targets = lesson.targets
-        weights = np.ones(len(lesson.targets))
-        self.centre, self.spread = 0.0, 1.0
-        if architecture.outputs == 1:
-            self.centre, self.spread = float(seen.mean()), float(seen.std()) or 1.0
-            targets = ((targets - self.centre) / self.spread).astype(np.float32)
-        else:  # Every class gets the same total weight.
-            counts = np.bincount(seen, minlength=architecture.outputs)
-            weights = (counts.mean() / np.maximum(counts, 1))[targets]
-        self.targets = torch.from_numpy(targets).to(device)
-        self.weights = torch.from_numpy(weights).float().to(device)
-        per_step = training.bags_per_step or 2 * np.clip(
-            len(seen) // (2 * STEPS_PER_EPOCH), 1, MAX_BAGS_PER_STEP // 2
-        )
-        self.epochs = training.epochs_for(len(seen))
-        self.steps = math.ceil(len(seen) / per_step)
-        self.max_tiles = training.max_tiles
+        self._set_targets(architecture.outputs)
+        bags = len(lesson.train)
+        pairs = np.clip(bags // (2 * STEPS_PER_EPOCH), 1, MAX_BAGS_PER_STEP // 2)
+        self.steps = math.ceil(bags / (training.bags_per_step or 2 * pairs))
+        self.epochs = training.epochs_for(bags)
+        self.max_tiles = tiles_per_bag(architecture, training)
         self.augment = training.augmentations if architecture.encoder else ()
-        if architecture.encoder:
-            self.max_tiles = min(self.max_tiles, max(1, MAX_PIXEL_VALUES // architecture.features))
         shield_triton()
         self.optimiser = torch.optim.AdamW(
             self._parameter_groups(), weight_decay=training.weight_decay, fused=True
         )
+
+    def _set_targets(self, outputs: int) -> None:
+        """Standardise numbers, or give every class the same total weight."""
+        targets, device = self.lesson.targets, self.lesson.store.device
+        seen, weights = targets[self.lesson.train], np.ones(len(targets))
+        self.centre, self.spread = 0.0, 1.0
+        if outputs == 1:
+            self.centre, self.spread = float(seen.mean()), float(seen.std()) or 1.0
+            targets = ((targets - self.centre) / self.spread).astype(np.float32)
+        else:
+            counts = np.bincount(seen, minlength=outputs)
+            weights = (counts.mean() / np.maximum(counts, 1))[targets]
+        self.targets = torch.from_numpy(targets).to(device)
+        self.weights = torch.from_numpy(weights).float().to(device)
 
     def _parameter_groups(self) -> list[dict[str, object]]:
         placed = self.lesson.store[int(self.lesson.train[0])][1] is not None
@@ -153,12 +141,9 @@ class _Learner:
         total = torch.zeros((), device=lesson.store.device)
         for step, bags in enumerate(np.array_split(self._order(), self.steps)):
             done = (epoch * self.steps + step + 0.5) / (self.epochs * self.steps)
+            share = 1 if training.patience else _schedule(done)
             for group in self.optimiser.param_groups:
-                group["lr"] = (
-                    training.learning_rate
-                    * group["pace"]
-                    * (1 if training.patience else _schedule(done))
-                )
+                group["lr"] = training.learning_rate * group["pace"] * share
             self.optimiser.zero_grad()
             for part in lesson.store.passes(bags, self.max_tiles):
                 self.progress.check()
@@ -228,6 +213,13 @@ def evaluate(
             tops += [part.max(0) for part in output.contributions.split(batch.sizes)]
     values, tiles = (torch.stack(column).cpu() for column in zip(*tops, strict=True))
     return torch.cat(logits).cpu(), tiles, values
+
+
+def tiles_per_bag(architecture: Architecture, training: Training) -> int:
+    """Return the most tiles of one bag that a training step takes."""
+    if not architecture.encoder:
+        return training.max_tiles
+    return min(training.max_tiles, max(1, _MAX_PIXEL_VALUES // architecture.features))
 
 
 def _schedule(done: float) -> float:

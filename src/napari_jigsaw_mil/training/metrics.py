@@ -83,11 +83,8 @@ def _resamples(patients: np.ndarray, seed: int) -> Iterator[np.ndarray]:
     for start in range(0, RESAMPLES, at_once):
         rows = min(at_once, RESAMPLES - start)
         draws = random.integers(count, size=(rows, count)) + count * np.arange(rows)[:, None]
-        yield (
-            np.bincount(draws.ravel(), minlength=draws.size)
-            .reshape(rows, count)[:, patient_of]
-            .astype(float)
-        )
+        counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(rows, count)
+        yield counts[:, patient_of].astype(float)
 
 
 def _auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -95,13 +92,8 @@ def _auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.nd
     order = scores[~positive].argsort()
     negatives = scores[~positive][order]
     below = np.pad(weights[:, np.flatnonzero(~positive)[order]].cumsum(1), ((0, 0), (1, 0)))
-    beaten = (
-        sum(
-            below[:, np.searchsorted(negatives, scores[positive], side)]
-            for side in ("left", "right")
-        )
-        / 2
-    )
+    lower, not_higher = (np.searchsorted(negatives, scores[positive], s) for s in ("left", "right"))
+    beaten = (below[:, lower] + below[:, not_higher]) / 2
     return (weights[:, positive] * beaten).sum(1) / (weights[:, positive].sum(1) * below[:, -1])
 
 

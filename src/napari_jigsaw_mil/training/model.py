@@ -9,7 +9,8 @@ import torch
 
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.models.base import Architecture, Batch, Network
+from napari_jigsaw_mil.models.base import Architecture, Network
+from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.training.calibration import Calibration
 from napari_jigsaw_mil.training.novelty import Novelty
@@ -60,9 +61,9 @@ class Prediction:
     @property
     def focus(self) -> int:
         """The column that maps show first: the positive class of two, or else the predicted one."""
-        return (
-            self.classes.index(str(self.label)) if len(self.classes) > 2 else len(self.columns) - 1
-        )
+        if len(self.classes) > 2:
+            return self.classes.index(str(self.label))
+        return len(self.columns) - 1
 
     @property
     def unfamiliar(self) -> bool:

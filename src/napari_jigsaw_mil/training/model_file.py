@@ -35,10 +35,7 @@ def read_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
     """Undo `write_tensors`."""
     with safe_open(path, "pt") as file:
         description = json.loads(file.metadata()[_KEY])
-        if description["format_version"] > FORMAT_VERSION:
-            raise JigsawError(
-                f"{path} was written by a newer napari-jigsaw-mil. Upgrade to open it."
-            )
+        files.check_version(path, description["format_version"], FORMAT_VERSION)
         return {name: file.get_tensor(name).clone() for name in file.keys()}, description  # noqa: SIM118
 
 
@@ -86,28 +83,30 @@ def load_model(path: files.StrPath) -> Model:
     if not file.is_file():
         raise JigsawError(f"There is no model at {file}. Give a run's folder or its {MODEL_NAME}.")
     try:
-        tensors, stored = read_tensors(file)
-        architecture = Architecture(**stored["architecture"])
-        novelty = {name: value.numpy() for name, value in under("novelty.", tensors).items()}
-        model = Model(
-            tuple(
-                restore_network(architecture, under(f"fold{n}.", tensors))
-                for n in range(stored["folds"])
-            ),
-            tuple(map(str, stored["classes"])),
-            Calibration.from_dict(stored["calibration"]),
-            Novelty(**novelty),
-            Provenance.from_dict(stored["features"]),
-            stored["target"],
-            stored["patient_bags"],
-        )
-        if {len(model.classes) or 1, len(model.calibration.cutoffs)} != {
-            model.architecture.outputs
-        }:
-            raise ValueError("its classes do not fit its weights")
+        return _restore_model(*read_tensors(file))
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise JigsawError(
-            f"{file} is damaged or is not a jigsaw-mil model ({str(error)[:100].strip()}). Copy "
-            "it again."
+            f"{file} is damaged or is not a jigsaw-mil model ({str(error)[:100].strip()}). "
+            "Copy it again."
         ) from error
+
+
+def _restore_model(tensors: Tensors, stored: dict[str, Any]) -> Model:
+    architecture = Architecture(**stored["architecture"])
+    states = (under(f"fold{number}.", tensors) for number in range(stored["folds"]))
+    model = Model(
+        tuple(restore_network(architecture, state) for state in states),
+        tuple(map(str, stored["classes"])),
+        Calibration.from_dict(stored["calibration"]),
+        Novelty(**{name: value.numpy() for name, value in under("novelty.", tensors).items()}),
+        Provenance.from_dict(stored["features"]),
+        stored["target"],
+        stored["patient_bags"],
+    )
+    if (
+        not (len(model.classes) or 1)
+        == len(model.calibration.cutoffs)
+        == model.architecture.outputs
+    ):
+        raise ValueError("its classes do not fit its weights")
     return model

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg, special
 
 _AXES = 8
 _FALSE_ALARMS = 0.02
@@ -31,13 +31,8 @@ class Novelty:
         _, sizes, axes = linalg.svd(scaled, full_matrices=False)
         count = min(_AXES, len(scaled) // 4, len(centre) // 4)
         floor = (sizes[count:] ** 2).sum() / (len(centre) - count) + 1e-12
-        return cls(
-            centre,
-            spread,
-            axes[:count],
-            1 - floor / np.maximum(sizes[:count] ** 2, floor),
-            np.ones(1),
-        )
+        discounts = 1 - floor / np.maximum(sizes[:count] ** 2, floor)
+        return cls(centre, spread, axes[:count], discounts, limit=np.ones(1))
 
     def distance(self, means: np.ndarray) -> np.ndarray:
         scaled = (means - self.centre) / self.spread
@@ -48,7 +43,7 @@ class Novelty:
         """Set the limit from held-out distances: their quantile, or more where they are few."""
         logs, n = np.log(held_out), len(held_out)
         alarms = _FALSE_ALARMS * min(1, n / 40)  # A few slides understate the tail.
-        margin = stats.t.ppf(1 - alarms, n - 1) * logs.std(ddof=1) * np.sqrt(1 + 1 / n)
+        margin = special.stdtrit(n - 1, 1 - alarms) * logs.std(ddof=1) * np.sqrt(1 + 1 / n)
         return replace(
             self, limit=np.exp([max(np.quantile(logs, 1 - _FALSE_ALARMS), logs.mean() + margin)])
         )

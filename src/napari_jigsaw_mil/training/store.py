@@ -1,5 +1,6 @@
 """Bags for training, loaded when needed, so that a cohort need not fit in memory."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,12 @@ from torch import Tensor
 
 from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.devices import pick_device
-from napari_jigsaw_mil.models.base import Batch, Cells
+from napari_jigsaw_mil.models.batch import Batch, Cells
 
 # Past this, files are read again: the system's own cache holds them, and gives way when it must.
 HOST_BYTES = 256 * 2**20
 _TILES_PER_PASS = 4096
+_BAGS_PER_PASS = 32
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,8 @@ class Summary:
         if len(parts) == 1:
             return parts[0]
         mean = np.average([part.mean for part in parts], 0, tiles)
-        return cls(
-            sum(tiles),
-            mean,
-            np.average([p.variance + (p.mean - mean) ** 2 for p in parts], 0, tiles),
-        )
+        variance = np.average([p.variance + (p.mean - mean) ** 2 for p in parts], 0, tiles)
+        return cls(sum(tiles), mean, variance)
 
 
 class BagStore:
@@ -51,11 +50,9 @@ class BagStore:
     ) -> None:
         self.loaders, self.summaries, self._device_name = loaders, summaries, device
         self.device = pick_device(device)
-        self._room = (
-            torch.cuda.mem_get_info(self.device)[0] // 2
-            if self.device.type == "cuda"
-            else HOST_BYTES
-        )
+        self._room = HOST_BYTES
+        if self.device.type == "cuda":
+            self._room = torch.cuda.mem_get_info(self.device)[0] // 2
         self._kept: dict[int, tuple[Tensor, Cells | None]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -81,16 +78,14 @@ class BagStore:
         return means.mean(0), np.maximum(spread, 0.05 * spread.mean() or 1.0)
 
     def passes(
-        self, indices: Sequence[int] | np.ndarray, limit: int | None = None
+        self, indices: Sequence[int] | np.ndarray, limit: int = sys.maxsize
     ) -> Iterator[list[int]]:
         """Split bags into groups of a few thousand tiles, counting at most ``limit`` a bag."""
         group: list[int] = []
-        tiles = 0
+        tiles, room = 0, min(limit, _TILES_PER_PASS)
         for index in indices:
-            size = min(self.summaries[index].tiles, limit or 2**62)
-            if group and (
-                tiles + size > min(limit or _TILES_PER_PASS, _TILES_PER_PASS) or len(group) == 32
-            ):
+            size = min(self.summaries[index].tiles, limit)
+            if group and (tiles + size > room or len(group) == _BAGS_PER_PASS):
                 yield group
                 group, tiles = [], 0
             group.append(int(index))

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from napari_jigsaw_mil.devices import cpu_has_bf16
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.models.augment import augment
-from napari_jigsaw_mil.models.base import Architecture, Batch, Embedding, dropout_mask
+from napari_jigsaw_mil.models.base import Architecture
+from napari_jigsaw_mil.models.batch import Batch
+from napari_jigsaw_mil.models.layers import Embedding, dropout_mask
 
 _PIXELS_AT_ONCE = {"cpu": 2**17, "cuda": 2**23, "mps": 2**22}
 # Per layer: channels and kernel. The sizes are those of Ilse and others, which the paper follows.

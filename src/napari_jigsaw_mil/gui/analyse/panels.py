@@ -1,47 +1,33 @@
-"""The parts of the Analyse dock: the result, the map controls and the gallery."""
+"""The parts of the Analyse dock: the result and the map controls."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from qtpy.QtCore import QSize, Qt, Signal
-from qtpy.QtGui import QIcon
+from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import (
     QCheckBox,
     QGridLayout,
-    QLabel,
     QProgressBar,
     QSlider,
-    QToolButton,
-    QVBoxLayout,
     QWidget,
 )
 
 from napari_jigsaw_mil.export.shading import ATTENTION_SCALES, MAPS, RESEARCH_USE, headline
+from napari_jigsaw_mil.gui.analyse.overlay import Look
 from napari_jigsaw_mil.gui.forms import memory
-from napari_jigsaw_mil.gui.jobs import Job
-from napari_jigsaw_mil.gui.overlay import PARTNERS, Look
-from napari_jigsaw_mil.gui.parts import Text, combo, labelled, pixmap, row, tooltip
+from napari_jigsaw_mil.gui.parts import SMALL, Text, combo, labelled, row, stack, tooltip
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.training.model import Prediction
 
 _MOST_BARS = 5
-THUMBNAIL_PX = 40
 _MEANINGS = {
     "Tile score": "The slide's score if it were all like this tile. Red is for, blue against.",
     "Contribution": "Each tile's part of the slide's score. Red is for, blue against.",
     "Attention": "How much each tile counts, whether for or against.",
     "Dependency": "The tiles that shaped the one outlined in green, against an even share.",
 }
-
-
-def _stack(owner: QWidget, *widgets: QWidget) -> None:
-    layout = QVBoxLayout(owner)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(4)
-    for widget in widgets:
-        layout.addWidget(widget)
 
 
 class ResultPanel(QWidget):
@@ -64,7 +50,7 @@ class ResultPanel(QWidget):
             bar.setFixedHeight(12)
             for position, widget in enumerate((name, bar, share)):
                 grid.addWidget(widget, number, position)
-        _stack(
+        stack(
             self,
             self.headline,
             bars,
@@ -110,13 +96,13 @@ class MapControls(QWidget):
             memory().value("analyse/opacity", 60, type=int),
         )
         self.threshold = _slider("Hide this share of the tiles, weakest first.", 99, 0)
-        self.meaning = Text(style="font-size: 11px;")
+        self.meaning = Text(style=SMALL)
         rows = labelled(
             ("Map", row(self.map, self.column, self.attention)),
             ("Opacity", row(self.opacity, self.shown)),
             ("Threshold", self.threshold),
         )
-        _stack(self, rows, self.meaning)
+        stack(self, rows, self.meaning)
         for signal in (
             self.map.currentIndexChanged,
             self.column.currentIndexChanged,
@@ -162,53 +148,3 @@ def _slider(tip: str, most: int, value: int) -> QSlider:
     slider.setValue(value)
     slider.setToolTip(tooltip(tip))
     return slider
-
-
-class Gallery(QWidget):
-    """Rows of tiles to click. Their pixels are read in the background."""
-
-    chosen = Signal(int)
-    ROWS: ClassVar = {
-        "For": "Most for the class",
-        "Against": "Most against the class",
-        "Partners": "Shaped the picked tile most",
-    }
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.job = Job(self)
-        self.buttons = {name: [QToolButton() for _ in range(PARTNERS)] for name in self.ROWS}
-        self._tiles: dict[QToolButton, int] = {}
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setSpacing(1)
-        grid.setColumnStretch(0, 1)
-        for number, (name, tip) in enumerate(self.ROWS.items()):
-            grid.addWidget(QLabel(name), number, 0)
-            for position, tile in enumerate(self.buttons[name], 1):
-                tile.setIconSize(QSize(THUMBNAIL_PX, THUMBNAIL_PX))
-                tile.setFixedSize(THUMBNAIL_PX + 2, THUMBNAIL_PX + 2)
-                tile.setStyleSheet("padding: 0; margin: 0; border: none; background: transparent;")
-                tile.setToolTip(tooltip(f"{tip}. Click to go there."))
-                tile.clicked.connect(self._on_click)
-                grid.addWidget(tile, number, position)
-
-    def fill(self, rows: Mapping[str, np.ndarray], read: Callable[[int], np.ndarray]) -> None:
-        self._tiles = {
-            button: int(tile)
-            for name, tiles in rows.items()
-            for button, tile in zip(self.buttons[name], tiles, strict=False)
-        }
-        for button in (b for buttons in self.buttons.values() for b in buttons):
-            button.setEnabled(button in self._tiles)
-            if button not in self._tiles:
-                button.setIcon(QIcon())
-        tiles = list(self._tiles.values())
-        self.job.start(lambda _: [read(tile) for tile in tiles], self._show)
-
-    def _show(self, pictures: list[np.ndarray]) -> None:
-        for button, picture in zip(self._tiles, pictures, strict=True):
-            button.setIcon(QIcon(pixmap(picture)))
-
-    def _on_click(self, *_: object) -> None:
-        self.chosen.emit(self._tiles[self.sender()])

@@ -85,6 +85,9 @@ class AreaLayers:
         self.viewer.layers.selection.active = layer
         layer.mode = mode
 
+    def put_tool_away(self) -> None:
+        self.viewer.layers.selection.active = self.slide
+
     def reset(self) -> None:
         discard(self.viewer, *self.shapes.values())
         self.shapes.clear()

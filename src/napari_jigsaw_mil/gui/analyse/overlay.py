@@ -115,9 +115,8 @@ class Overlay:
     def add_next(self, look: Look) -> bool:
         """Add one missing colour bar or layer, if any. All at once would stall the window."""
         missing = [name for name in self._available() if name not in self.layers]
-        if bare := [
-            n for n, layer in self.layers.items() if layer.visible and n not in self._barred
-        ]:
+        bare = [n for n, layer in self.layers.items() if layer.visible and n not in self._barred]
+        if bare:
             self._barred.add(bare[0])
             self.layers[bare[0]].colorbar.visible = True
         elif self.analysis and missing:

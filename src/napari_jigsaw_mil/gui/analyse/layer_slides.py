@@ -1,7 +1,10 @@
 """Treat a napari layer as a slide, whichever reader opened it."""
 
 import hashlib
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from napari_jigsaw_mil.pipeline.analysis import Analysis
     from napari_jigsaw_mil.pipeline.area import Area
     from napari_jigsaw_mil.training.model import Model
+
+_NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
 
 
 def is_slide(layer: Any) -> bool:
@@ -62,39 +67,40 @@ class LayerSlide:
 
     def analyse(
         self,
-        model: "Model",
+        load: Callable[[], "Model"],
         runtime: Runtime,
         options: Predicting,
-        progress: Progress,
         area: "Area | None",
+        progress: Progress,
     ) -> "Analysis":
-        from napari_jigsaw_mil.pipeline.analysis import analyse_scan, analyse_source
+        """Load a model and score the slide, showing provisional results on the way."""
+        from napari_jigsaw_mil.pipeline.analysis import analyse_bag, analyse_source
+        from napari_jigsaw_mil.pipeline.fitting import scan_bag
+        from napari_jigsaw_mil.pipeline.predict import ready_model
         from napari_jigsaw_mil.pipeline.scans import Scan
 
+        model = ready_model(load(), runtime)
         if source := self.source or self._file():
-            return analyse_source(
+            analysis = analyse_source(
                 model, source, runtime, options, progress, area, needs_places=True, live=True
             )
-        with Scan(self.name, self._fingerprint(), self.open, runtime, self.mpp) as scan:
-            return analyse_scan(model, scan, options, progress, area, live=True)
+        else:
+            with Scan(self.name, self._fingerprint(), self.open, runtime, self.mpp) as scan:
+                bag = scan_bag(model, scan, options, progress, area, live=True)
+            slide_id = _NOT_IN_FILE_NAMES.sub("_", self.name)  # The maps are named after it.
+            analysis = analyse_bag(slide_id, model, bag, self.open, progress, area)
+        analysis.dependency(0)  # Prepared here, so that a click is instant.
+        return analysis
 
     def _file(self) -> Source | None:
         """Prefer the file behind another reader's layer: it has the scale, and shares the cache."""
         if self.path is None:
             return None
-        try:
-            with open_slide(self.path) as slide:
-                (width, height), edge = slide.size, 256
-                middle = (width // 2, height // 2, edge, edge)
-                same = (
-                    slide.size == self.open().size
-                    and np.abs(slide.read(*middle).astype(int) - self.open().read(*middle)).mean()
-                    < 2
-                )
-                source = Source(formats.strip_suffix(self.path.name), self.path)
-                return replace(source, mpp=None if slide.mpp else self.mpp) if same else None
-        except JigsawError:
-            return None
+        with suppress(JigsawError), open_slide(self.path) as slide:
+            if _look_alike(slide, self.open()):
+                mpp = None if slide.mpp else self.mpp
+                return Source(formats.strip_suffix(self.path.name), self.path, mpp=mpp)
+        return None
 
     def _fingerprint(self) -> str:
         """Hash the coarsest level, which sees every part, and samples of the finest."""
@@ -105,3 +111,9 @@ class LayerSlide:
         for y, x in (np.linspace(0.2, 0.8, 7)[:, None] * finest.shape[:2]).astype(int).tolist():
             hashed.update(np.ascontiguousarray(finest[y : y + 64, x : x + 64]).data)
         return hashed.hexdigest()[:32]
+
+
+def _look_alike(one: Slide, other: Slide) -> bool:
+    middle = (one.size[0] // 2, one.size[1] // 2, 256, 256)
+    gap = np.abs(one.read(*middle).astype(int) - other.read(*middle)).mean()
+    return one.size == other.size and gap < 2

@@ -1,0 +1,1 @@
+"""The Analyse dock, and the layers that it adds."""

@@ -1,0 +1,150 @@
+"""The Analyse dock: run a model on an open slide, and question the result."""
+
+import importlib
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_jigsaw_mil.errors import Cancelled, JigsawError, ScaleError, TrainingScaleError
+from napari_jigsaw_mil.gui import parts
+from napari_jigsaw_mil.gui.analyse.area import AreaLayers
+from napari_jigsaw_mil.gui.analyse.area_tools import AreaTools
+from napari_jigsaw_mil.gui.analyse.layer_slides import LayerSlide
+from napari_jigsaw_mil.gui.analyse.outcome import Outcome
+from napari_jigsaw_mil.gui.analyse.stage import SlideState, Stage
+from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
+from napari_jigsaw_mil.gui.dock import Dock
+from napari_jigsaw_mil.gui.forms import Form
+from napari_jigsaw_mil.gui.jobs import Job
+from napari_jigsaw_mil.imports import import_cleanly
+from napari_jigsaw_mil.progress import Progress, Step
+from napari_jigsaw_mil.settings import Predicting, Runtime
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.pipeline.analysis import Analysis
+
+_SETTLE_MS = 700
+_NO_SCALE = {"slide_mpp": "", "training_mpp": "", "native": False}
+
+
+class AnalyseDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer, per_tile=True)
+        self._running: tuple[SlideState, ModelChoice] | None = None
+        self._settle = self.timer(self._run_again)
+        self.stage, self.outcome, self.area_tools = Stage(self), Outcome(self), AreaTools()
+        self.form, self.hint = Form(self, "analyse"), parts.Text()
+        self.scale = self.form.section(*_NO_SCALE)
+        self.run_button = parts.button("Run", "Analyse the slide with the model.", self.run)
+        model = self.form.path("model", MODEL_TIP, "r", "*.safetensors")
+        advanced = self.form.section("device", "precision", "weights", "cache")
+        self.fill(
+            parts.labelled(("Slide", self.stage), ("Model", model)),
+            self.scale,
+            self.run_button,
+            self.status,
+            self.hint,
+            self.outcome,
+            self.area_tools,
+            parts.folded("Advanced", "Device, precision and cache.", advanced),
+        )
+        self.scale.hide()
+        self.stage.switched.connect(self._on_switch)
+        self.stage.changed.connect(self._refresh)
+        self.stage.closed.connect(self._on_close)
+        self.status.job.happened.connect(self._on_event)
+        self.status.job.failed.connect(self._on_failure)
+        self.stage.sweep()
+        Job(self).start(_import_core, lambda _: None)
+
+    @property
+    def state(self) -> SlideState | None:
+        """The slide in view, with its results."""
+        return self.stage.current
+
+    def use_model(self, path: Path) -> None:
+        self.form["model"].value = path
+
+    def run(self, choice: ModelChoice | None = None) -> None:
+        """Analyse the slide in view, with the model of the form unless another is given."""
+        self.guarded(partial(self._start, choice))()
+
+    def _start(self, choice: ModelChoice | None) -> None:
+        if choice is None and (path := self.form.chosen("model")):
+            choice = ModelChoice.of(path)
+        if choice is None or (state := self.state) is None:
+            raise JigsawError("Open a slide and choose a model first.")
+        options = self.form.values()
+        state.answers = {name: self.form[name].value for name in _NO_SCALE}
+        area = state.area.area() if state.area else None
+        runtime, settings = Runtime.pick(options), Predicting.pick(options)
+        work = partial(LayerSlide.of(state.layer).analyse, choice.load, runtime, settings, area)
+        self._running = (state, choice)
+        self.status.start("Loading the model…", work, self._on_done)
+
+    def _run_again(self) -> None:
+        if self.state and self.state.overlay:
+            self.run(self.state.choices[self.state.current])
+
+    def _on_event(self, event: Any) -> None:
+        if self._running is None or isinstance(event, Step):
+            return
+        from napari_jigsaw_mil.pipeline.preview import Preview
+        from napari_jigsaw_mil.slides.tissue import Tissue
+
+        state, choice = self._running
+        if isinstance(event, Tissue) and state.area is None:
+            edited = partial(self._settle.start, _SETTLE_MS)
+            state.area = AreaLayers(self.viewer, state.layer, event, edited)
+        elif isinstance(event, Preview):
+            state.overlay_for(self.viewer, choice).take_preview(event)
+        self._refresh()
+
+    def _on_done(self, analysis: "Analysis") -> None:
+        if self._running is None:
+            return
+        (state, choice), self._running = self._running, None
+        state.overlay_for(self.viewer, choice).take(analysis)
+        self._refresh()
+        if state is self.state:
+            self.area_tools.tidy()
+
+    def _on_failure(self, error: BaseException) -> None:
+        if self._running is None:
+            return
+        (state, choice), self._running = self._running, None
+        if isinstance(error, ScaleError | TrainingScaleError):
+            self.scale.show()
+            what = "this slide" if isinstance(error, ScaleError) else "the model's training images"
+            request = f"Enter the µm/px of {what} above, then Run."
+            self.status.message.say(f"{error}\n{request}", alert=True)
+        elif not isinstance(error, Cancelled):
+            state.forget(choice)  # Its result no longer answers the question that was asked.
+            self._refresh()
+
+    def _on_switch(self) -> None:
+        self._settle.stop()
+        answers = self.state.answers if self.state else {}
+        self.form.assign(_NO_SCALE | answers)
+        self.scale.setVisible(any(answers.values()))
+
+    def _on_close(self, state: SlideState) -> None:
+        if self._running and self._running[0] is state:
+            self._running = None
+            self.status.job.cancel()
+
+    def _refresh(self) -> None:
+        self.stage.hide_others()
+        self.hint.say(
+            "" if self.state else "Drop a slide on napari, or open one from the File menu."
+        )
+        self.area_tools.work_on(self.state.area if self.state else None)
+        self.outcome.present(self.state)
+
+
+def _import_core(_progress: Progress) -> None:
+    """Load torch and TIAToolbox while the user is still choosing."""
+    for name in ("cv2", "openslide"):  # First, so that opening a slide never waits for the rest.
+        import_cleanly(name)
+    importlib.import_module("napari_jigsaw_mil.pipeline.predict")
+    importlib.import_module("napari_jigsaw_mil.slides.toolbox").reader_class("OpenSlideWSIReader")

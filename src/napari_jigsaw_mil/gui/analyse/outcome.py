@@ -1,0 +1,143 @@
+"""The result in view: its figures and maps, the mouse on them, and their export."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qtpy.QtWidgets import QWidget
+
+from napari_jigsaw_mil.gui import parts
+from napari_jigsaw_mil.gui.analyse import canvas
+from napari_jigsaw_mil.gui.analyse.gallery import Gallery
+from napari_jigsaw_mil.gui.analyse.overlay import Overlay
+from napari_jigsaw_mil.gui.analyse.panels import MapControls, ResultPanel
+from napari_jigsaw_mil.gui.analyse.stage import SlideState
+from napari_jigsaw_mil.gui.dock import Dock
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.pipeline.analysis import Analysis
+
+_TURN_MS = 40
+
+
+class Outcome(QWidget):
+    def __init__(self, dock: Dock) -> None:
+        super().__init__()
+        self.viewer, self._status = dock.viewer, dock.status
+        self._state: SlideState | None = None
+        self._completer = dock.timer(self._complete)
+        self.results = parts.combo("The models that have been run on this slide.")
+        self.result, self.controls, self.gallery = ResultPanel(), MapControls(), Gallery()
+        self.share = parts.Text(style=parts.SMALL)
+        self.export_csv = parts.button(
+            "Export CSV…", "Save this slide's prediction.", dock.guarded(self._export_csv)
+        )
+        self.export_maps = parts.button(
+            "Export maps…", "Save the tile table, GeoJSON and a figure.", self._export_maps
+        )
+        exports = parts.row(self.export_csv, self.export_maps)
+        self._when_finished = parts.column(self.share, self.gallery, exports)
+        parts.stack(self, self.results, self.result, self.controls, self._when_finished)
+        self.results.activated.connect(self._choose_result)
+        self.controls.changed.connect(self._draw)
+        self.gallery.chosen.connect(self._fly_to)
+        dock.hook(self.viewer.mouse_drag_callbacks, self._on_press)
+        dock.hook(self.viewer.mouse_move_callbacks, self._on_hover)
+        dock.bind("h", self.controls.shown.toggle)
+
+    @property
+    def _overlay(self) -> Overlay | None:
+        return self._state.overlay if self._state else None
+
+    @property
+    def _analysis(self) -> "Analysis | None":
+        return self._overlay.analysis if self._overlay else None
+
+    def present(self, state: SlideState | None) -> None:
+        """Show a slide's current result, or nothing where it has none."""
+        self._state = state
+        overlay, analysis = self._overlay, self._analysis
+        self.setVisible(overlay is not None)
+        if state and overlay:
+            self.results.clear()
+            self.results.addItems([other.title for other in state.overlays.values()])
+            self.results.setCurrentText(overlay.title)
+            self.results.setVisible(len(state.overlays) > 1)
+            notes = analysis.notes if analysis else ()
+            self.result.show_result(overlay.prediction, notes, provisional=analysis is None)
+            self.controls.offer(overlay.prediction)
+            self._when_finished.setVisible(analysis is not None)
+        self._draw()
+
+    def pick(self, tile: int) -> None:
+        """Show a tile's dependency map."""
+        if self._overlay:
+            self._overlay.pick(tile)
+        if self.controls.map.currentText() == "Dependency":
+            self._draw()
+        self.controls.map.setCurrentText("Dependency")
+
+    def _choose_result(self, index: int) -> None:
+        if self._state:
+            self._state.current = list(self._state.overlays)[index]
+            self._state.recede(entirely=False)
+            self.present(self._state)
+
+    def _draw(self) -> None:
+        overlay, look = self._overlay, self.controls.look()
+        canvas.caption(self.viewer, "Provisional map" if overlay and not overlay.analysis else "")
+        if overlay is None:
+            return
+        overlay.draw(look)
+        self._completer.start(_TURN_MS)
+        if overlay.analysis:
+            self.share.say(_share_text(overlay))
+            self.gallery.fill(overlay, look.column)
+
+    def _complete(self) -> None:
+        if self._overlay and self._overlay.add_next(self.controls.look()):
+            self._completer.start(_TURN_MS)
+
+    def _fly_to(self, tile: int) -> None:
+        if self._overlay:
+            canvas.fly_to(self.viewer, self._overlay, tile)
+
+    def _on_press(self, viewer: Any, event: Any) -> Generator[None, None, None]:
+        clicked = yield from canvas.is_click(viewer, event)
+        if clicked and (overlay := self._overlay) and overlay.dependency:
+            tile = overlay.tile_at(event.position)
+            if tile is not None:
+                self.pick(tile)
+
+    def _on_hover(self, _viewer: Any, event: Any) -> None:
+        if (overlay := self._overlay) and overlay.analysis:
+            tile, column = overlay.tile_at(event.position), self.controls.look().column
+            canvas.caption(self.viewer, "" if tile is None else overlay.describe(tile, column))
+
+    def _export_csv(self) -> None:
+        from napari_jigsaw_mil.pipeline.predict import write_prediction
+
+        analysis = self._analysis
+        if analysis and (path := parts.ask_csv(self, f"{Path(analysis.slide_id).name}.csv")):
+            write_prediction(analysis, path)
+            self._status.message.say(f"Saved {path}")
+
+    def _export_maps(self) -> None:
+        analysis = self._analysis
+        if self._status.job.busy or not analysis:
+            return
+        if folder := parts.ask_folder(self, "Export maps to"):
+            self._status.start(
+                "Writing the maps…",
+                lambda _: analysis.save_maps(folder),
+                lambda _: self._status.message.say(f"Saved in {folder}"),
+            )
+
+
+def _share_text(overlay: Overlay) -> str:
+    if overlay.dependency is None:
+        return "In this model tiles do not depend on each other."
+    return (
+        f"{overlay.dependency.share:.0%} of the picked tile's representation comes from other "
+        "tiles. Click a tile to pick it."
+    )

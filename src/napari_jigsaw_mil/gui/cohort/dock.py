@@ -1,0 +1,217 @@
+"""The Cohort dock: predict a folder, or open a run's held-out results, and review them."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QKeySequence, QShortcut
+from qtpy.QtWidgets import QLineEdit
+
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.gui import parts
+from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
+from napari_jigsaw_mil.gui.cohort.table import CohortTable, Entry
+from napari_jigsaw_mil.gui.dock import Dock
+from napari_jigsaw_mil.gui.forms import Form
+from napari_jigsaw_mil.gui.jobs import Job
+from napari_jigsaw_mil.gui.launch import open_dock
+from napari_jigsaw_mil.gui.parts import Text, button, tooltip
+from napari_jigsaw_mil.gui.placement import discard
+from napari_jigsaw_mil.gui.reader import LayerData, slide_layer
+from napari_jigsaw_mil.pipeline.reviews import Reviews
+from napari_jigsaw_mil.progress import Progress, Step
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.pipeline.runs import Run
+
+_ADVANCED = (
+    "slide_mpp",
+    "training_mpp",
+    "native",
+    "labels",
+    "device",
+    "precision",
+    "weights",
+    "cache",
+)
+
+
+class CohortDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.reviews: Reviews | None = None
+        self.opener = Job(self)
+        self._layer: Any = None
+        self._model: ModelChoice | None = None
+        self._options: dict[str, Any] = {}
+        self._build()
+        self.status.job.happened.connect(self._on_event)
+        self.opener.failed.connect(self.status.fail)
+        self.comment.textEdited.connect(lambda text: self._review(comment=text))
+        self.table.cellDoubleClicked.connect(lambda row, _column: self.open_row(row))
+        self.table.itemSelectionChanged.connect(self._on_selection)
+        shortcut = QShortcut(QKeySequence("N"), self.table)
+        shortcut.setContext(Qt.ShortcutContext.WidgetShortcut)
+        shortcut.activated.connect(self.open_next)
+        self.bind("n", self.open_next)
+        self._on_selection()
+
+    def _build(self) -> None:
+        self.form = form = Form(self, "predict")
+        self.summary, self.table = Text(), CohortTable()
+        self.run_button = button(
+            "Predict", "Score every slide in the folder.", self.guarded(self._predict)
+        )
+        self.open_button = button(
+            "Review a run…", "Open a run's held-out results, worst errors first.", self._ask_run
+        )
+        self.agree, self.disagree = (
+            button(word.title(), f"Record that you {word}.", partial(self._review, review=word))
+            for word in ("agree", "disagree")
+        )
+        self.next_button = button("Next", "Open the next slide (key N).", self.open_next)
+        self.comment = QLineEdit(placeholderText="Comment")
+        self.comment.setToolTip(tooltip("Saved as you type, and exported with the table."))
+        self.export_button = button(
+            "Export CSV…", "Save the table with your reviews.", self.guarded(self._export)
+        )
+        self.fill(
+            parts.labelled(
+                ("Slides", form.path("folder", "The folder of slides, searched recursively.", "d")),
+                ("Model", form.path("model", MODEL_TIP, "r", "*.safetensors")),
+            ),
+            parts.folded("Advanced", "Scale, labels, device and cache.", form.section(*_ADVANCED)),
+            parts.row(self.run_button, self.open_button),
+            self.status,
+            self.summary,
+            self.table,
+            parts.row(self.agree, self.disagree, self.next_button),
+            self.comment,
+            self.export_button,
+            stretch=self.table,
+        )
+
+    # Filling the table
+
+    def _predict(self) -> None:
+        folder, model = self.form.chosen("folder"), self.form.chosen("model")
+        if not folder or not model:
+            raise JigsawError("Choose a folder of slides and a model first.")
+        options = self.form.values()
+
+        def work(progress: Progress) -> Any:
+            from napari_jigsaw_mil.pipeline.predict import predict
+
+            return predict(model, folder, progress=progress, **options)
+
+        self._reset(ModelChoice.of(model), options)
+        self.status.start("Loading the model…", work, self._on_predicted)
+
+    def _reset(self, model: ModelChoice, options: dict[str, Any]) -> None:
+        self.reviews, self._model, self._options = Reviews.of(Path(model.key)), model, options
+        self.table.empty()
+        self.summary.say("")
+
+    def _on_event(self, event: Any) -> None:
+        if not isinstance(event, Step) and self._model and hasattr(event, "row"):
+            self._add([Entry(event.source, event.row, self._model)])
+
+    def _on_predicted(self, table: Any) -> None:
+        from napari_jigsaw_mil.export.report import metric_rows
+
+        counts = [f"{count} {status}" for status, count in table["status"].value_counts().items()]
+        scores = [" ".join(row) for row in metric_rows(table.attrs.get("metrics", {}))[:2]]
+        self.summary.say(". ".join([", ".join(counts), *scores]) + ".")
+
+    def _ask_run(self) -> None:
+        if folder := parts.ask_folder(self, "Folder of a training run"):
+            self.open_run(folder)
+
+    def open_run(self, folder: Path) -> None:
+        """List a run's held-out results, worst errors first."""
+
+        def work(_progress: Progress) -> "Run":
+            from napari_jigsaw_mil.pipeline.runs import load_run
+
+            return load_run(folder)
+
+        self.status.start(
+            "Opening the run…", work, lambda run: self.guarded(partial(self._show_run, run))()
+        )
+
+    def _show_run(self, run: "Run") -> None:
+        self._reset(ModelChoice.of(run.model_path), run.encoder_options)
+        slides = sorted(run.record["slides"], key=lambda slide: -slide["error"])
+        self._add([_held_out_entry(run, slide) for slide in slides])
+        self.summary.say(
+            "Held-out results, worst first. "
+            "Each slide opens with the fold model that did not see it."
+        )
+
+    def _add(self, entries: list[Entry]) -> None:
+        if self.reviews:
+            self.table.add(entries, self.reviews)
+        self._on_selection()
+
+    # Reviewing
+
+    def _on_selection(self) -> None:
+        entry = self.table.selected()
+        for widget in (self.agree, self.disagree, self.comment):
+            widget.setEnabled(entry is not None)
+        for widget in (self.next_button, self.export_button):
+            widget.setEnabled(self.table.rowCount() > 0)
+        comment = self.reviews.get(entry.source)["comment"] if entry and self.reviews else ""
+        if comment != self.comment.text():
+            self.comment.setText(comment)
+
+    def _review(self, **change: str) -> None:
+        if (entry := self.table.selected()) and self.reviews:
+            self.guarded(partial(self.reviews.update, entry.source, **change))()
+            self.table.mark_selected(self.reviews.get(entry.source)["review"])
+
+    def open_next(self) -> None:
+        if (row := self.table.currentRow() + 1) < self.table.rowCount():
+            self.open_row(row)
+
+    def open_row(self, row: int) -> None:
+        """Show a row's slide with its maps, in place of the last one opened from here."""
+        self.table.selectRow(row)
+        entry = self.table.entry(row)
+        if entry.source.slide is None:
+            self.status.message.say(
+                f"Only the features of {entry.source.slide_id} are at hand. Put its slide in the "
+                "same folder to see maps.",
+                alert=True,
+            )
+            return
+        if not self.status.job.busy:
+            self.status.message.say("")
+        self.opener.start(lambda _: slide_layer(entry.source), partial(self._show_slide, entry))
+
+    def _show_slide(self, entry: Entry, layer: LayerData) -> None:
+        analyse = open_dock(self.viewer, "Analyse")
+        open_dock(self.viewer, "Cohort")
+        # The new slide comes first: emptying the viewer and refilling it at once can crash OpenGL.
+        last, self._layer = self._layer, self.viewer.add_image(layer[0], **layer[1])
+        discard(self.viewer, *([] if last is None else [last]))
+        self.viewer.canvas.overlays.scale_bar.visible = True
+        camera, extent = self.viewer.scene.camera, self._layer.extent.world
+        camera.center = tuple(extent.mean(0))
+        camera.zoom = 0.95 * (self.viewer.canvas.size / np.ptp(extent, axis=0)).min()
+        analyse.form.assign(self._options)
+        analyse.run(entry.model)
+
+    def _export(self) -> None:
+        if self.reviews and (path := parts.ask_csv(self, "predictions.csv")):
+            entries = [self.table.entry(row) for row in range(self.table.rowCount())]
+            self.reviews.export([(entry.source, entry.row) for entry in entries], path)
+            self.status.message.say(f"Saved {path}")
+
+
+def _held_out_entry(run: "Run", slide: dict[str, Any]) -> Entry:
+    key, title = f"{run.model_path}:{slide['fold']}", f"{run.folder.name}, fold {slide['fold']}"
+    model = ModelChoice(key, title, partial(run.unseen_by, slide))
+    return Entry(run.source(slide), run.row(slide), model)

@@ -1,0 +1,144 @@
+"""The Train dock: check a cohort, train on it, and use the result."""
+
+import time
+from functools import partial
+from typing import Any
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QApplication, QListWidget, QListWidgetItem, QWidget
+from superqt import QCollapsible
+
+from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.gui import parts
+from napari_jigsaw_mil.gui.charts import Chart
+from napari_jigsaw_mil.gui.dock import Dock
+from napari_jigsaw_mil.gui.forms import Form
+from napari_jigsaw_mil.gui.parts import button, tooltip
+from napari_jigsaw_mil.gui.train.findings import Findings
+from napari_jigsaw_mil.gui.train.outcome import Outcome
+from napari_jigsaw_mil.gui.train.request import Request, folder_beside
+from napari_jigsaw_mil.progress import Note, Step
+from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling, Training
+
+_SETTLE_MS = 400
+_REDRAW_S = 1.0
+_FOLDER_TIP = "Slides, images or feature files: a sub-folder per class, or any layout with a table."
+_OUT_TIP = "The folder for the model and its report. Empty: a new one beside the slides."
+_HINT = "Choose a folder with one sub-folder of slides per class, or any folder and a label table."
+
+
+class TrainDock(Dock):
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.epochs: list[Any] = []
+        self._drawn_at = 0.0
+        self.settle = self.timer(self._check)
+        self.form = Form(self, "train")
+        self.inputs = self._build_inputs()
+        self.findings, self.curves, self.outcome = Findings(), Chart(), Outcome(self.viewer)
+        self.start_button = button(
+            "Start", "Train and cross-validate. A stopped run resumes.", self.guarded(self._start)
+        )
+        self.copy_button = button(
+            "Copy command", "Copy the same job as a command line.", self.guarded(self._copy)
+        )
+        buttons = parts.row(self.start_button, self.copy_button)
+        self.fill(self.inputs, buttons, self.status, self.findings, self.curves, self.outcome)
+        self.form.changed.connect(self._on_change)
+        self.rivals.itemChanged.connect(lambda _: self._on_change("model"))
+        self.findings.columns_found.connect(self.form.offer_columns)
+        self.findings.scale_needed.connect(partial(self.scale.expand, animate=False))
+        self.status.job.happened.connect(self._on_event)
+        self.status.job.ended.connect(partial(self._lock, False))
+        self._on_change("labels")
+
+    def _build_inputs(self) -> QWidget:
+        form = self.form
+        main = parts.labelled(
+            ("Slides", form.path("folder", _FOLDER_TIP, "d")), form.option("labels")
+        )
+        self.columns = form.section("target", "patient_column")
+        rest = parts.labelled(form.option("model"), ("Output", form.path("out", _OUT_TIP, "d")))
+        tiling = form.section("slide_mpp", *form.unused(Tiling))
+        self.scale = parts.folded(str(Tiling.__doc__), "Scale, tile size and encoder.", tiling)
+        self.rivals = _model_list()
+        rivals = parts.folded("Compare with other models", "On identical folds.", self.rivals)
+        groups = [form.section(*form.unused(g)) for g in (Labelling, Evaluation, Training, Runtime)]
+        advanced = parts.folded("Advanced", "Patients, folds, training and device.", *groups)
+        return parts.column(main, self.columns, rest, self.scale, rivals, advanced)
+
+    def _request(self) -> Request:
+        folder, options = self.form.chosen("folder"), self.form.values()
+        if folder is None:
+            raise JigsawError("Choose the folder of slides first.")
+        items = map(self.rivals.item, range(self.rivals.count()))
+        ticked = [item.text() for item in items if item.checkState() == Qt.CheckState.Checked]
+        models = list(dict.fromkeys([options.pop("model", Training().model), *ticked]))
+        return Request(folder, self.form.chosen("out") or folder_beside(folder), models, options)
+
+    def _on_change(self, name: str) -> None:
+        self.columns.setVisible(self.form.chosen("labels") is not None)
+        if name != "out":
+            self.settle.start(_SETTLE_MS)
+
+    def _check(self) -> None:
+        if self.status.job.busy:
+            return
+        if self.form.chosen("folder") is None:
+            self.findings.reset(_HINT)
+            return
+        self.findings.reset()
+        try:
+            self.findings.check(self._request())
+        except JigsawError as error:
+            self.findings.fail(error)
+
+    def _copy(self) -> None:
+        QApplication.clipboard().setText(self._request().command())
+        self.status.message.say("The command is on the clipboard.")
+
+    def _start(self) -> None:
+        request, self.epochs = self._request(), []
+        self.settle.stop()
+        self.findings.job.cancel()
+        self.findings.hide()
+        self.outcome.hide()
+        self.curves.wipe()
+        self._lock(True)
+        self.status.start("Starting…", request.run, self._on_trained)
+
+    def _lock(self, locked: bool) -> None:
+        self.inputs.setEnabled(not locked)
+        self.start_button.setEnabled(not locked)
+        if locked:
+            for section in self.inputs.findChildren(QCollapsible):
+                section.collapse(animate=False)
+
+    def _on_event(self, event: Any) -> None:
+        if isinstance(event, Step | Note):
+            return
+        self.epochs = [*(epoch for epoch in self.epochs if epoch.model == event.model), event]
+        if not self.curves.job.busy and time.monotonic() - self._drawn_at > _REDRAW_S:
+            self._drawn_at = time.monotonic()
+            self.curves.plot(partial(_draw_curves, self.epochs))
+
+    def _on_trained(self, result: Any) -> None:
+        self.curves.wipe()
+        self.outcome.present(result)
+
+
+def _draw_curves(epochs: list[Any], axes: Any) -> None:
+    from napari_jigsaw_mil.export.plots import learning_curves
+
+    learning_curves(axes, epochs)
+
+
+def _model_list() -> QListWidget:
+    widget = QListWidget()
+    widget.setToolTip(tooltip("Tick more models to train them too, and test the differences."))
+    for name, entry in MODELS.items():
+        item = QListWidgetItem(name, widget)
+        item.setCheckState(Qt.CheckState.Unchecked)
+        item.setToolTip(tooltip(entry.summary))
+    return widget

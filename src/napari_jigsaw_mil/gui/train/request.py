@@ -1,0 +1,48 @@
+"""What the Train dock's form asks for, as a command or as work for a thread."""
+
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from napari_jigsaw_mil.pipeline.workspace import Workspace
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.verbs import command_line
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.pipeline.runs import Run
+    from napari_jigsaw_mil.pipeline.train import Comparison
+
+
+@dataclass(frozen=True)
+class Request:
+    folder: Path
+    out: Path
+    models: list[str]
+    options: dict[str, Any]
+
+    def command(self) -> str:
+        if len(self.models) == 1:
+            options = {"model": self.models[0], **self.options}
+            return command_line("train", [self.folder], self.out, options)
+        options = {"models": ",".join(self.models), **self.options}
+        return command_line("compare", [self.folder], self.out, options)
+
+    def run(self, progress: Progress) -> "Run | Comparison":
+        from napari_jigsaw_mil.pipeline.train import compare, train
+
+        options = {"progress": progress, **self.options}
+        if len(self.models) == 1:
+            return train(self.folder, self.out, model=self.models[0], **options)
+        return compare(self.folder, self.out, self.models, **options)
+
+    def survey(self, progress: Progress) -> None:
+        from napari_jigsaw_mil.pipeline.survey import survey
+
+        survey(self.folder, self.models, self.options, progress)
+
+
+def folder_beside(slides: Path) -> Path:
+    """Return the first folder beside the slides that holds no finished run."""
+    beside = (slides.with_name(f"{slides.name}-run{number}") for number in count(1))
+    return next(path for path in beside if not path.exists() or Workspace.is_unfinished(path))

@@ -1,0 +1,64 @@
+"""Which options each verb takes, and how a call reads as a command."""
+
+import difflib
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, fields
+from typing import Any
+
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.options import Options, flag
+from napari_jigsaw_mil.settings import Evaluation, Labelling, Predicting, Runtime, Tiling, Training
+
+VERBS: dict[str, tuple[type[Options], ...]] = {
+    "extract": (Tiling, Runtime, Labelling),
+    "train": (Labelling, Training, Evaluation, Tiling, Runtime),
+    "compare": (Labelling, Training, Evaluation, Tiling, Runtime),
+    "predict": (Predicting, Labelling, Runtime),
+    "analyse": (Predicting, Labelling, Runtime),
+}
+# Options of a verb's groups that would do nothing there.
+_IDLE = {
+    "extract": {"target", "patient_bags"},
+    "compare": {"model"},
+    "predict": {"patient_bags"},
+    "analyse": {
+        *("maps", "annotation_store", "patients", "overwrite", "scheduler"),
+        *("target", "patient_bags"),
+    },
+}
+
+
+def options_of(verb: str) -> dict[str, Field[Any]]:
+    """Return a verb's options by name."""
+    entries = (entry for group in VERBS[verb] for entry in fields(group))
+    return {entry.name: entry for entry in entries if entry.name not in _IDLE.get(verb, ())}
+
+
+def check_names(verb: str, options: Iterable[str]) -> None:
+    """Refuse keywords that a verb does not know."""
+    known = options_of(verb)
+    for name in set(options) - set(known):
+        near = difflib.get_close_matches(name, known, 1)
+        hint = f" Did you mean {near[0]}?" if near else ""
+        raise JigsawError(f"{verb} has no option {name!r}.{hint}")
+
+
+def command_line(
+    verb: str, inputs: Iterable[object], out: object, options: Mapping[str, Any]
+) -> str:
+    """Return the command that does what a call does, naming only what is not the default."""
+    words = ["jigsaw-mil", verb, *map(str, inputs), "--out", str(out)]
+    defaults = {name: entry.default for name, entry in options_of(verb).items()}
+    for name, value in options.items():
+        if value == defaults.get(name):
+            continue
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        elif str(value).startswith("-"):
+            words.append(f"{flag(name)}={value}")
+        else:
+            words += [flag(name), str(value)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
