@@ -5,8 +5,9 @@ Defaults were chosen on seeds 100 to 106; this reports seeds 0 to 2. Finished ru
 
 import argparse
 import hashlib
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import napari_jigsaw_mil as jm
-from benchmarks.common import header, real_data, row
+from benchmarks.common import header, quick_model, real_data, row
 from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.options import kind_of
+from napari_jigsaw_mil.verbs import options_of
 
 BREAST = {"native": True, "tile_px": 128}
 # Tiles of 50 px, enlarged to 128 for the encoder.
@@ -124,6 +127,11 @@ def tile_auc(run: jm.Run, truth: Callable[[Path, jm.Bag], np.ndarray]) -> float:
     return float(np.mean(aucs))
 
 
+def option(change: str) -> tuple[str, object]:
+    name, value = change.split("=")
+    return name, kind_of(options_of("train")[name])(value)
+
+
 def trained(work: Path, data: str, variant: str, seed: int) -> tuple[jm.Run, float]:
     """``variant`` is a model, then any ``:option=value``. Returns the run and its seconds."""
     model, *changes = variant.split(":")
@@ -131,11 +139,7 @@ def trained(work: Path, data: str, variant: str, seed: int) -> tuple[jm.Run, flo
     peer = MODELS[model].compare_only
     if not (folder / "seconds").exists():
         inputs, options = DATA[data](work, seed)
-        options = (
-            options
-            | {"seed": seed, "overwrite": True}
-            | {k: float(v) if "." in v else int(v) for k, v in (c.split("=") for c in changes)}
-        )
+        options = options | {"seed": seed, "overwrite": True} | dict(map(option, changes))
         marks: dict[str, list[float]] = {}
         progress = jm.Progress(
             lambda e: marks.setdefault(getattr(e, "task", ""), []).append(time.perf_counter())
@@ -146,6 +150,15 @@ def trained(work: Path, data: str, variant: str, seed: int) -> tuple[jm.Run, flo
             jm.train(inputs, folder, model=model, progress=progress, **options)
         (folder / "seconds").write_text(str(np.ptp(marks[f"Folds of {model}"])))
     return jm.load_run(folder / model if peer else folder), float((folder / "seconds").read_text())
+
+
+def report(data: str, variant: str, runs: Sequence[jm.Run], took: Sequence[float]) -> None:
+    auc, accuracy = ([run.metrics[name] for run in runs] for name in ("auc", "accuracy"))
+    tiles = ""
+    if data in TILE_LABELS and runs[0].model_path.exists():
+        tiles = f"{np.mean([tile_auc(run, TILE_LABELS[data]) for run in runs]):.3f}"
+    spread = f"{np.mean(auc):.3f} ({min(auc):.3f} to {max(auc):.3f})"
+    row(data, variant, len(runs), spread, f"{np.mean(accuracy):.3f}", tiles, float(np.mean(took)))
 
 
 def main() -> None:
@@ -160,28 +173,14 @@ def main() -> None:
     parser.add_argument("--seeds", default="0,1,2")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
-    header("Data", "Model", "Seeds", "AUC (least to most)", "Accuracy", "Tile AUC", "Training, s")
+    with tempfile.TemporaryDirectory() as folder:  # So that no timed run pays for imports.
+        quick_model(Path(folder), folds=2)
+    seeds = [int(seed) for seed in given.seeds.split(",")]
+    header("Data | Model | Seeds | AUC (least to most) | Accuracy | Tile AUC | Training, s")
     for data in given.data.split(","):
         for variant in given.models.split(","):
-            runs, took = zip(
-                *(trained(given.work, data, variant, int(seed)) for seed in given.seeds.split(",")),
-                strict=True,
-            )
-            auc, accuracy = ([run.metrics[name] for run in runs] for name in ("auc", "accuracy"))
-            tiles = (
-                f"{np.mean([tile_auc(run, TILE_LABELS[data]) for run in runs]):.3f}"
-                if data in TILE_LABELS and runs[0].model_path.exists()
-                else ""
-            )
-            row(
-                data,
-                variant,
-                len(runs),
-                f"{np.mean(auc):.3f} ({min(auc):.3f} to {max(auc):.3f})",
-                f"{np.mean(accuracy):.3f}",
-                tiles,
-                float(np.mean(took)),
-            )
+            results = [trained(given.work, data, variant, seed) for seed in seeds]
+            report(data, variant, *zip(*results, strict=True))
 
 
 if __name__ == "__main__":

@@ -57,14 +57,7 @@ def measure(name: str, device: str, tiles: int = 8000) -> None:
 
 def main(device: str) -> None:
     header(
-        "Model",
-        "Predict, s",
-        "Dense",
-        "Ratio",
-        "Training step, s",
-        "Dense",
-        "Ratio",
-        "Logits differ by",
+        "Model | Predict, s | Dense | Ratio | Training step, s | Dense | Ratio | Logits differ by"
     )
     for name in MODELS:
         if name.startswith("sa-"):

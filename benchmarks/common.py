@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 
 def real_data() -> Path:
@@ -20,18 +21,18 @@ def real_data() -> Path:
 
 def row(*cells: object) -> None:
     """Print a line of a Markdown table."""
-    texts = (
-        f"{c:,.0f}"
-        if isinstance(c, float) and c >= 100
-        else f"{c:.3g}"
-        if isinstance(c, float)
-        else str(c)
-        for c in cells
-    )
-    print(f"| {' | '.join(texts)} |", flush=True)
+    print(f"| {' | '.join(map(_text, cells))} |", flush=True)
 
 
-def header(*titles: str) -> None:
+def _text(cell: object) -> str:
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
+
+
+def header(line: str) -> None:
+    """Start a table, with titles separated by bars."""
+    titles = line.split(" | ")
     print()
     row(*titles)
     row(*["---"] * len(titles))
@@ -53,8 +54,15 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def peak_gb() -> float:
-    """Return this process's highest resident memory. Linux only."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    """Return this process's highest resident memory."""
+    if sys.platform == "linux":  # There ru_maxrss would count the parent's peak too.
+        kilobytes = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+        return int(kilobytes) * 1024 / 1e9
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e9
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 def lattice(count: int, size: int = 448) -> np.ndarray:

@@ -98,15 +98,11 @@ def main() -> None:
     device = str(pick_device(given.device))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        header("Encoder", "Weights", "Runtime", "Tiles/s alone", "Least cosine to CPU fp32")
+        header("Encoder | Weights | Runtime | Tiles/s alone | Least cosine to CPU fp32")
         passed = [check_encoder(encoder, device, folder) for encoder in given.encoders.split(",")]
         header(
-            "Model",
-            "Encoder",
-            "Training, s",
-            "Contributions differ by",
-            "Dependencies differ by",
-            "Repeats exactly",
+            "Model | Encoder | Training, s | Contributions differ by | "
+            "Dependencies differ by | Repeats exactly"
         )
         weights = weights_for("resnet18", folder)
         passed += [

@@ -59,6 +59,6 @@ def measure(encoder: str, edge: int) -> None:
 
 
 if __name__ == "__main__":
-    header("Encoder", "Bags × tiles", "Epoch, s", "Plain loop", "Ratio")
+    header("Encoder | Bags × tiles | Epoch, s | Plain loop | Ratio")
     for case in (("lenet5", 28), ("sc-cnn", 32)):
         measure(*case)

@@ -32,18 +32,12 @@ def encoder_alone(tiling: Tiling, runtime: Runtime, for_seconds: float = 4) -> t
     """Return tiles per second on pixels that are already in memory, and the runtime's name."""
     encoder = load_encoder(make_recipe(tiling, runtime), runtime)
     engine = encoder.engine
-    batch = list(
-        np.random.default_rng(0).integers(
-            256, size=(engine.batch_size, tiling.tile_px, tiling.tile_px, 3), dtype=np.uint8
-        )
-    )
+    shape = (engine.batch_size, tiling.tile_px, tiling.tile_px, 3)
+    batch = list(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
 
     def rate(batches: int) -> float:
-        return (
-            batches
-            * len(batch)
-            / seconds(lambda: list(map_ahead(encoder, [batch] * batches, engine.threads)))
-        )
+        took = seconds(lambda: list(map_ahead(encoder, [batch] * batches, engine.threads)))
+        return batches * len(batch) / took
 
     return rate(int(rate(2 * engine.threads) * for_seconds / len(batch)) + 1), engine.description
 
@@ -106,11 +100,9 @@ class Peer:
 
 def for_peer(slide: Path, folder: Path) -> Path:
     """Name a TIFF as SVS: TIAToolbox then opens it with OpenSlide, and does not load it whole."""
-    return (
-        Path(shutil.copy(slide, folder / f"peer-{slide.stem}.svs"))
-        if slide.suffix == ".tiff"
-        else slide
-    )
+    if slide.suffix != ".tiff":
+        return slide
+    return Path(shutil.copy(slide, folder / f"peer-{slide.stem}.svs"))
 
 
 def measure(
@@ -121,50 +113,32 @@ def measure(
     weights: Path | None = None,
 ) -> None:
     header(
-        "Encoder",
-        "Slide",
-        "Tiles",
-        "Runtime",
-        "Ours, tiles/s",
-        "TIAToolbox (batch, workers)",
-        "Ratio",
-        "Of encoder alone",
-        "Peak GB",
+        "Encoder | Slide | Tiles | Runtime | Ours, tiles/s | "
+        "TIAToolbox (batch, workers) | Ratio | Of encoder alone | Peak GB"
     )
     with tempfile.TemporaryDirectory() as name:
-        small = for_peer(
-            generated_slide(
-                Path(name) / "small.tiff", 100 if device == "cpu" else 1000, 0.263, seed=3
-            ),
-            Path(name),
-        )
+        folder, tiles = Path(name), 100 if device == "cpu" else 1000
+        small = for_peer(generated_slide(folder / "small.tiff", tiles, 0.263, seed=3), folder)
         for encoder in encoders:
             peer = Peer(encoder, weights, device)
             best = peer.best(small)
             for slide in slides:
-                theirs = peer.rate(for_peer(slide, Path(name)), *best)
+                theirs = peer.rate(for_peer(slide, folder), *best)
                 for precision in precisions:
-                    try:
-                        tiles, rate, ceiling, runtime, peak = alone(
-                            ours,
-                            slide,
-                            encoder,
-                            {"precision": precision, "device": device, "weights": weights},
-                        )
-                    except jm.JigsawError as error:
-                        row(encoder, slide.stem, "", precision, error, "", "", "", "")
-                        continue
-                    row(
-                        encoder,
-                        slide.stem,
-                        tiles,
-                        runtime,
-                        rate,
-                        f"{theirs:.1f} {best}",
-                        f"{rate / theirs:.1f}×",
-                        f"{rate / ceiling:.0%}",
-                        peak,
-                    )
+                    options = {"precision": precision, "device": device, "weights": weights}
+                    report(slide, encoder, options, theirs, best)
+
+
+def report(
+    slide: Path, encoder: str, options: dict[str, Any], theirs: float, best: tuple[int, int]
+) -> None:
+    try:
+        tiles, rate, ceiling, runtime, peak = alone(ours, slide, encoder, options)
+    except jm.JigsawError as error:
+        row(encoder, slide.stem, "", error)
+        return
+    ratios = f"{rate / theirs:.1f}×", f"{rate / ceiling:.0%}"
+    row(encoder, slide.stem, tiles, runtime, rate, f"{theirs:.1f} {best}", *ratios, peak)
 
 
 def main() -> None:

@@ -36,45 +36,29 @@ def measure(path: Path) -> None:
         return reference.read_rect(corner, (224, 224), 0.5, "mpp", pad_constant_values=255)
 
     def threaded(threads: int) -> float:
+        batches = [corners[at : at + 64] for at in range(0, len(corners), 64)]
         with jm.open_slide(path) as fresh:
-            batches = [corners[at : at + 64] for at in range(0, len(corners), 64)]
-            return len(corners) / seconds(
-                lambda: [
-                    len(b)
-                    for b in map_ahead(
-                        lambda part: [lattice.read(fresh, *c) for c in part], batches, threads
-                    )
-                ]
-            )
+
+            def read(batch: list[list[int]]) -> int:
+                return sum(lattice.read(fresh, *corner).size for corner in batch)
+
+            return len(corners) / seconds(lambda: sum(map_ahead(read, batches, threads)))
 
     fast = per_cpu_second(lambda corner: lattice.read(slide, *corner), corners)
     plain = per_cpu_second(theirs, corners)
     runtime = Runtime(precision="fp32")
     encoder = load_encoder(make_recipe(Tiling(), runtime), runtime)
-    pairs = np.array(
-        [encoder([lattice.read(slide, *c), theirs(c)]) for c in corners[:: len(corners) // 200 + 1]]
-    )
+    sample = corners[:: len(corners) // 200 + 1]
+    pairs = np.array([encoder([lattice.read(slide, *corner), theirs(corner)]) for corner in sample])
     cosines = (pairs[:, 0] * pairs[:, 1]).sum(1) / np.linalg.norm(pairs, axis=2).prod(1)
-    row(
-        path.stem,
-        fast,
-        plain,
-        f"{fast / plain:.1f}×",
-        threaded(1),
-        threaded(usable_cores()),
-        f"{cosines.mean():.4f} / {cosines.min():.4f}",
-    )
+    rates = fast, plain, f"{fast / plain:.1f}×", threaded(1), threaded(usable_cores())
+    row(path.stem, *rates, f"{cosines.mean():.4f} / {cosines.min():.4f}")
 
 
 if __name__ == "__main__":
     header(
-        "Slide",
-        "Ours, tiles per CPU-second",
-        "read_rect",
-        "Ratio",
-        "One thread, tiles/s",
-        f"{usable_cores()} threads",
-        "Cosine, mean / least",
+        "Slide | Ours, tiles per CPU-second | read_rect | Ratio | One thread, tiles/s | "
+        f"{usable_cores()} threads | Cosine, mean / least"
     )
     for name in sys.argv[1:]:
         measure(Path(name))

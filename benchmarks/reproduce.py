@@ -131,7 +131,7 @@ def mnist_aucs(
 
 def mnist(work: Path, protocol: dict[str, Any]) -> None:
     sizes, figure = protocol["sizes"], Figure(figsize=(11, 3.4), layout="constrained")
-    header("Rule", "Model", *(f"{size} bags" for size in sizes))
+    header(" | ".join(["Rule", "Model", *(f"{size} bags" for size in sizes)]))
     for axes, rule in zip(figure.subplots(1, 3, sharey=True), RULES, strict=True):
         for model in ("abmilp", *KERNELS):
             aucs = [

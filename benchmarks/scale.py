@@ -36,8 +36,6 @@ from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.synthetic import draw_slide
 from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue, tiles_on
 
-COMMAND = [sys.executable, "-m", "napari_jigsaw_mil"]
-
 
 def random_bag(tiles: int) -> jm.Bag:
     return jm.Bag(
@@ -68,111 +66,79 @@ def predict_large(path: Path, name: str, tiles: int) -> tuple[float, float]:
 
 def prediction(folder: Path) -> None:
     path, rate = quick_model(folder).model_path, encoder_alone(Tiling(), Runtime())[0]
-    header("Model, five folds", "Tiles", "Seconds", "Of the time to encode them", "Peak GB")
+    header("Model, five folds | Tiles | Seconds | Of the time to encode them | Peak GB")
     for name in (name for name, entry in MODELS.items() if not entry.compare_only):
         tiles = 50_000 if name.startswith("sa-") else 200_000
         took, peak = alone(predict_large, path, name, tiles)
         row(name, f"{tiles:,}", took, f"{took * rate / tiles:.1%}", peak)
 
 
-def growth(folder: Path) -> None:
-    header("Job", "Usual size", "Seconds", "Ten times that, seconds")
-    model = jm.load_model(quick_model(folder).model_path)
+def time_tissue(folder: Path, factor: int) -> float:
     piece = draw_slide(0, (1000, 1000), 8, lesion=False)[0]
+    overview = piece if factor == 1 else np.tile(piece, (2, 5, 1))
+    finest = np.broadcast_to(np.uint8(0), (32 * len(overview), 32 * overview.shape[1], 3))
+    slide, grid = Slide("", array_levels("", [finest, overview], "YXS")), Lattice(448, 448, 224)
 
-    def tissue(factor: int) -> float:
-        overview = np.tile(piece, (1, 1, 1) if factor == 1 else (2, 5, 1))
-        slide = Slide(
-            "",
-            array_levels(
-                "",
-                [
-                    np.broadcast_to(np.uint8(0), (len(overview) * 32, overview.shape[1] * 32, 3)),
-                    overview,
-                ],
-                "YXS",
-            ),
-        )
-        grid = Lattice(448, 448, 224)
-        return seconds(
-            lambda: tiles_on(
-                slide,
-                grid,
-                (found := detect_tissue(slide, grid, "auto", jm.Progress())).mask,
-                found.downsample,
-            )
-        )
+    def detect() -> None:
+        found = detect_tissue(slide, grid, "auto", jm.Progress())
+        tiles_on(slide, grid, found.mask, found.downsample)
 
-    def maps(factor: int) -> float:
-        bag = random_bag(10_000 * factor)
-        analysis = jm.Analysis(f"maps{factor}", model, bag, model.predict(bag))
-        return seconds(lambda: analysis.save_maps(folder))
+    return seconds(detect, 3)
 
-    def table(factor: int) -> float:
-        names = [f"slide-{number}" for number in range(50_000 * factor)]
-        pd.DataFrame(
-            {"slide": names, "patient": [n[:-1] for n in names], "label": [n[-1] for n in names]}
-        ).to_csv(folder / "t.csv", index=False)
-        sources = [Source(name, folder / f"{name}.svs") for name in names[::10]]
-        return seconds(
-            lambda: label_slides(sources, Labelling(labels=folder / "t.csv"), Evaluation())
-        )
 
-    def report(factor: int) -> float:
-        marks: list[float] = []
-        progress = jm.Progress(
-            lambda event: (
-                isinstance(event, Step)
-                and event.task == "Writing results"
-                and marks.append(time.perf_counter())
-            )
-        )
-        jm.train(
-            write_cohort(folder / f"in{factor}", 500 * factor, 4, 16),
-            folder / f"run{factor}",
-            model="abmilp",
-            epochs=1,
-            progress=progress,
-        )
-        return marks[-1] - marks[0]
+def time_maps(folder: Path, factor: int) -> float:
+    model, bag = jm.load_model(folder / "jigsaw-cnn"), random_bag(10_000 * factor)
+    analysis = jm.Analysis(f"maps{factor}", model, bag, model.predict(bag))
+    return seconds(lambda: analysis.save_maps(folder), 2)
 
-    for title, size, job in (
-        ("Tissue detection", "1 gigapixel", tissue),
-        ("Tile table, GeoJSON and picture", "10,000 tiles", maps),
-        ("Label table", "50,000 rows", table),
-        ("Metrics, model and report", "500 slides", report),
-    ):
-        row(title, size, job(1), job(10))
-    slides = [generated_slide(folder / f"s{tiles}.tiff", tiles, 0.5) for tiles in (400, 4000)]
-    for title in ("First predict, cold process", "Second predict, cold process"):
-        commands = [
-            [
-                *COMMAND,
-                "predict",
-                folder / "jigsaw-cnn",
-                slide,
-                "--out",
-                folder / "p.csv",
-                "--overwrite",
-                "--cache",
-                folder,
-            ]
-            for slide in slides
-        ]
-        row(
-            title,
-            "400 tiles",
-            *(
-                seconds(lambda c=c: subprocess.run(c, check=True, capture_output=True))
-                for c in commands
-            ),
-        )
-    row(
-        "`jigsaw-mil --help`",
-        "",
-        seconds(lambda: subprocess.run([*COMMAND, "--help"], check=True, capture_output=True), 3),
-        "",
+
+def time_table(folder: Path, factor: int) -> float:
+    names = pd.Series([f"slide-{number}" for number in range(50_000 * factor)])
+    table = pd.DataFrame({"slide": names, "patient": names.str[:-1], "label": names.str[-1]})
+    table.to_csv(path := folder / "labels.csv", index=False)
+    sources = [Source(name, folder / f"{name}.svs") for name in names[::10]]
+    return seconds(lambda: label_slides(sources, Labelling(labels=path), Evaluation()))
+
+
+def time_report(folder: Path, factor: int) -> float:
+    marks: list[float] = []
+
+    def listen(event: object) -> None:
+        if isinstance(event, Step) and event.task == "Writing results":
+            marks.append(time.perf_counter())
+
+    cohort = write_cohort(folder / f"in{factor}", 500 * factor, 4, 16)
+    jm.train(
+        cohort, folder / f"run{factor}", model="abmilp", epochs=1, progress=jm.Progress(listen)
     )
+    return marks[-1] - marks[0]
+
+
+def time_command(*arguments: object) -> float:
+    command = [sys.executable, "-m", "napari_jigsaw_mil", *map(str, arguments)]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+
+
+def time_predict(folder: Path, factor: int) -> float:
+    if not (slide := folder / f"slide{factor}.tiff").exists():
+        generated_slide(slide, 400 * factor, 0.5)
+    options = ("--out", folder / "predictions.csv", "--overwrite", "--cache", folder)
+    return time_command("predict", folder / "jigsaw-cnn", slide, *options)
+
+
+def growth(folder: Path) -> None:
+    quick_model(folder)
+    header("Job | Usual size | Seconds | Ten times that, seconds")
+    for title, size, job in (
+        ("Tissue detection", "1 gigapixel", time_tissue),
+        ("Tile table, GeoJSON and picture", "10,000 tiles", time_maps),
+        ("Label table", "50,000 rows", time_table),
+        ("Metrics, model and report", "500 slides", time_report),
+        ("First predict, cold process", "400 tiles", time_predict),
+        ("Second predict, cold process", "400 tiles", time_predict),
+    ):
+        row(title, size, job(folder, 1), job(folder, 10))
+    row("`jigsaw-mil --help`", "", time_command("--help"), "")
 
 
 def small_images(folder: Path) -> None:
@@ -180,24 +146,26 @@ def small_images(folder: Path) -> None:
     for number, (x, y) in enumerate(np.random.default_rng(0).integers(1100, 2450, (1000, 2))):
         Image.fromarray(image[y : y + 448, x : x + 448]).save(folder / f"{number}.jpg", quality=90)
     rate = encoder_alone(Tiling(), Runtime())[0]
-    took = seconds(
-        lambda: jm.extract(folder, folder / ".out", native=True, cache=folder / ".cache")
-    )
+    options = {"native": True, "cache": folder / ".cache"}
+    took = seconds(lambda: jm.extract(folder, folder / ".out", **options))
     tiles = sum(len(jm.read_features(path)) for path in (folder / ".out").iterdir())
-    header("1,000 images of 448 px", "Tiles/s", "Encoder alone", "Share")
+    header("1,000 images of 448 px | Tiles/s | Encoder alone | Share")
     row(f"{tiles:,} tiles", tiles / took, rate, f"{tiles / took / rate:.0%}")
 
 
-def train_large(cohort: Path) -> tuple[float, float]:
+def train_capped(cohort: Path, cap_bytes: int) -> tuple[float, float]:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (cap_bytes, cap_bytes))
     return seconds(lambda: jm.train(cohort, cohort.with_name("run"), epochs=1, folds=2)), peak_gb()
 
 
 def out_of_memory(folder: Path) -> None:
+    """The cap is on all that the process allocates, which only Linux enforces."""
     cohort = write_cohort(folder / "in", 400, 5000, 1024)
-    header("Features on disk, GB", "Seconds for 2 folds of 1 epoch", "Peak GB")
-    row(
-        sum(path.stat().st_size for path in cohort.rglob("*.h5")) / 1e9, *alone(train_large, cohort)
-    )
+    size = sum(path.stat().st_size for path in cohort.rglob("*.h5"))
+    header("Features on disk, GB | Cap, GB | Seconds for 2 folds of 1 epoch | Peak GB")
+    row(size / 1e9, size / 4e9, *alone(train_capped, cohort, size // 4))
 
 
 if __name__ == "__main__":

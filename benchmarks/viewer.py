@@ -145,10 +145,10 @@ def start_up() -> None:
 
 
 def main(slide: Path) -> None:
-    header("Reader", "Open, s", "Pan, ms")
+    header("Reader | Open, s | Pan, ms")
     for plugin in ["napari-jigsaw-mil", *["napari-wsi"] * bool(find_spec("napari_wsi"))]:
         row(plugin, *alone(open_and_pan, slide, plugin))
-    header("Analyse", "")
+    header("Analyse | ")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         models = [
