@@ -3,14 +3,14 @@
 import time
 
 import numpy as np
-from qtpy.QtCore import QEvent, QPoint, QPointF, Qt
-from qtpy.QtGui import QMouseEvent
+from qtpy.QtCore import QEvent, QPoint, QPointF, Qt, QTimer
+from qtpy.QtGui import QMouseEvent, QWheelEvent
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QMessageBox
 
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.jobs import Job
-from napari_jigsaw_mil.gui.launch import PLUGIN, open_dock
+from napari_jigsaw_mil.gui.launch import open_dock
 
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 
@@ -27,8 +27,14 @@ class Driver:
         self.idle(0.05)
         return self.docks[name]
 
+    def choose_in_menu(self, name):
+        from napari._app_model import get_app_model
+
+        get_app_model().commands.execute_command(f"napari-jigsaw-mil:{name}").result()
+        self.idle(0.05)
+
     def open(self, path):
-        (layer,) = self.viewer.open(path, plugin=PLUGIN)
+        (layer,) = self.viewer.open(path, plugin="napari-jigsaw-mil")
         self.idle(0.05)
         return layer
 
@@ -72,6 +78,16 @@ class Driver:
         assert field.isVisible(), "a user could not type here"
         field.clear()
         QTest.keyClicks(field, str(text))
+
+    def answer(self, choice):
+        """Press a button of the message box that is about to open."""
+        button = getattr(QMessageBox.StandardButton, choice)
+        QTimer.singleShot(100, lambda: QApplication.activeModalWidget().button(button).click())
+
+    def wheel(self, widget):
+        at, none = QPointF(5, 5), Qt.KeyboardModifier.NoModifier
+        turn = (QPoint(), QPoint(0, -120), NONE, none, Qt.ScrollPhase.NoScrollPhase, False)
+        QApplication.sendEvent(widget, QWheelEvent(at, at, *turn))
 
     def key(self, letter):
         self.canvas.setFocus()

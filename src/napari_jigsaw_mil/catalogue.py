@@ -10,11 +10,15 @@ from napari_jigsaw_mil.errors import SetupError
 
 @dataclass(frozen=True)
 class ModelEntry:
-    """A network, named as ``module:Class`` within the ``models`` package."""
+    """A network, named as ``module:Class`` within the ``models`` package.
+
+    ``options`` are keywords of its constructor. Model files hold the entry's name alone, so other
+    options need another name.
+    """
 
     network: str
     summary: str
-    options: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
     compare_only: bool = False
 
 

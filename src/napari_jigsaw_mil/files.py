@@ -49,7 +49,7 @@ def write(path: Path, content: bytes | memoryview | str, *, overwrite: bool) -> 
 
 def already_exists(path: Path) -> JigsawError:
     """Return the error for an output that is in the way."""
-    return JigsawError(f"{path} already exists. Choose another place, or pass --overwrite.")
+    return JigsawError(f"{path} already exists. Choose another place, or use --overwrite.")
 
 
 def check_writable(folder: Path) -> None:

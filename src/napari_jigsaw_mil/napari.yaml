@@ -32,10 +32,13 @@ contributions:
   widgets:
     - command: napari-jigsaw-mil.analyse
       display_name: Analyse
+      tabify: true
     - command: napari-jigsaw-mil.train
       display_name: Train
+      tabify: true
     - command: napari-jigsaw-mil.cohort
       display_name: Cohort
+      tabify: true
   menus:
     napari/layers/classify:
       - command: napari-jigsaw-mil.analyse

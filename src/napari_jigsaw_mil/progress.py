@@ -38,6 +38,19 @@ class Progress:
         self._stop = threading.Event()
         self._parent: Progress | None = None
 
+    @classmethod
+    def in_lines(cls, write: Callable[[str], object] = print) -> "Progress":
+        """Return a channel that writes each note, and a line for each tenth of a task."""
+
+        def listen(event: object) -> None:
+            match event:
+                case Note(text):
+                    write(text)
+                case Step(task, done, total, False) if done and done * 10 % total < 10:
+                    write(f"{task}: {done}/{total}")
+
+        return cls(listen)
+
     def cancel(self) -> None:
         """Make the work raise `Cancelled` at its next check. Safe from any thread."""
         self._stop.set()

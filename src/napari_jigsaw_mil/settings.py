@@ -192,6 +192,10 @@ class Training(Options):
         """Return the epochs for a number of training bags. More bags need fewer passes."""
         return self.epochs or min(15, max(8, 4500 // bags))
 
+    def bags_per_step_for(self, bags: int) -> int:
+        """Return the bags of a step: an even number that gives an epoch 16 steps or more."""
+        return self.bags_per_step or 2 * min(8, max(1, bags // 32))
+
     @property
     def augmentations(self) -> tuple[str, ...]:
         return tuple(set(self.augment.replace(",", " ").split()) - {"none"})

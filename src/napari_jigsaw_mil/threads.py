@@ -21,6 +21,14 @@ def worker_count() -> int:
     return min(usable_cores(), 16)
 
 
+def share_cores() -> None:
+    """Have torch's idle threads sleep soon. This takes effect only before torch is imported.
+
+    They spin by default, which makes training twenty times slower beside another busy program.
+    """
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
 def map_ahead(
     function: Callable[[Item], Result],
     items: Iterable[Item],

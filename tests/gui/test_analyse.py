@@ -63,7 +63,7 @@ def test_the_sample_menu_gives_a_slide(ui):
 
 def test_the_widget_exports_what_the_command_does(ui, analysed, run, cli, tmp_path, monkeypatch):
     _, dock, _ = analysed
-    assert dock.outcome.result.headline.text().startswith("lesion, p = ")
+    assert dock.outcome.result.headline.text().startswith("lesion, probability ")
     assert visible_maps(ui.viewer)[0].startswith("Tile score: lesion")
     save_to(monkeypatch, tmp_path / "widget.csv")
     ui.press(dock.outcome.export_csv)
@@ -371,3 +371,30 @@ def test_a_layers_name_cannot_lead_its_maps_out_of_the_folder(ui, run, tmp_path,
     ui.press(dock.outcome.export_maps)
     ui.settle()
     assert list(tmp_path.rglob("*.png")) == [tmp_path / "maps" / ".._a_b.png"]
+
+
+def test_a_new_slide_comes_into_view_with_its_map_shown(ui, analysed, run):
+    ui.key("h")
+    ui.viewer.scene.camera.update({"center": (0, 0), "zoom": 50})
+    slide = ui.open(NORMAL_SLIDE)
+    ui.analyse(run.model_path)
+    assert len(visible_maps(ui.viewer)) == 1
+    assert all(ui.canvas.rect().contains(ui.on_screen(slide, *xy)) for xy in [(0, 0), (1792, 1344)])
+
+
+def test_the_picked_tile_outlasts_a_second_run(ui, analysed):
+    _, dock, overlay = analysed
+    dock.outcome.pick(tile := (overlay.dependency.tile + 5) % len(overlay.coords))
+    ui.press(dock.run_button)
+    ui.settle()
+    assert overlay.dependency.tile == tile
+
+
+@pytest.mark.parametrize("agreed", [False, True])
+def test_maps_are_replaced_only_if_the_user_agrees(ui, analysed, tmp_path, monkeypatch, agreed):
+    (tmp_path / "synthetic_53.png").write_text("mine")
+    save_to(monkeypatch, tmp_path / "any")
+    ui.answer("Yes" if agreed else "No")
+    ui.press(analysed[1].outcome.export_maps)
+    ui.settle()
+    assert ((tmp_path / "synthetic_53.png").read_bytes() != b"mine") == agreed

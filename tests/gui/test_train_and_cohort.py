@@ -93,7 +93,7 @@ def test_models_are_compared_and_a_cancelled_run_resumes(ui, tmp_path):
     ui.settle()
     dock.outcome.trained.setCurrentIndex(1)
     assert {run.metrics["model"] for run in dock.outcome.runs} == {"jigsaw-cnn", "abmilp"}
-    assert "corrected p" in dock.outcome.metrics.text()
+    assert "corrected p" in dock.outcome.ranking.text()
 
 
 def test_forms_follow_the_settings_and_remember(ui):
@@ -174,3 +174,21 @@ def test_a_runs_worst_error_opens_with_the_model_that_did_not_see_it(ui, run, mo
     assert ui.dock("Analyse").state.overlay.prediction.outputs[1] == pytest.approx(
         worst["prob_lesion"], abs=1e-5
     )
+
+
+def test_the_wheel_changes_no_setting_and_messages_name_controls(ui, tmp_path):
+    dock = ui.dock("Train")
+    ui.wheel(dock.form["model"].native)
+    assert dock.form.values() == {}
+    ui.type(dock.form["folder"], SAMPLES / "slides")
+    ui.settle()
+    assert dock.findings.problem.text().endswith("give a table with “Table” and “Predict”.")
+
+
+def test_the_menu_and_our_buttons_share_one_dock(ui):
+    dock = ui.dock("Train")
+    for name in ("Train", "Analyse"):
+        ui.choose_in_menu(name)
+    assert ui.dock("Train") is dock
+    assert ui.dock("Analyse") is ui.viewer.window.dock_widgets["Analyse (Jigsaw MIL)"]
+    assert len(ui.window.findChildren(type(dock).__base__)) == 2

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.functional import conv2d, cross_entropy, gelu
 
@@ -18,6 +18,8 @@ from napari_jigsaw_mil.settings import Training
 OURS = [name for name, entry in MODELS.items() if not entry.compare_only]
 SELF_ATTENTION = [name for name in OURS if name.startswith("sa-")]
 JIGSAW = ["jigsaw-cnn", "jigsaw-transformer"]
+POOLING = ["abmilp", "instance-max", "instance-mean", "embedding-max", "embedding-mean"]
+WITH_EQUATIONS = [*SELF_ATTENTION, *JIGSAW, *POOLING]
 close = torch.testing.assert_close
 
 
@@ -120,7 +122,7 @@ def plain_logits(net, batch):
     return centre(plain.get(name, lambda: net.classifier(attention(net, h) @ h))())
 
 
-@pytest.mark.parametrize("name", [name for name in OURS if name != "instance-vote"])
+@pytest.mark.parametrize("name", WITH_EQUATIONS)
 def test_logits_and_gradients_equal_the_equations(name):
     net, batch = network(name), bag()
     fast, plain = net(batch).logits[0], plain_logits(net, batch)
@@ -145,11 +147,9 @@ def test_with_two_classes_the_most_positive_tile_decides():
     )
 
 
-@given(
-    st.sampled_from([n for n in OURS if n != "instance-vote"]),
-    st.integers(1, 140),
-    st.integers(1, 4),
-)
+@pytest.mark.parametrize("name", [name for name in OURS if name != "instance-vote"])
+@settings(max_examples=6)
+@given(size=st.integers(1, 140), outputs=st.integers(1, 4))
 def test_contributions_add_up_to_the_logits(name, size, outputs):
     output = network(name, outputs)(bag(size))
     close(output.contributions.sum(0) + output.base, output.logits[0])
@@ -236,6 +236,22 @@ def test_dependency_maps_equal_their_definitions(name):
         expected = slopes.norm(dim=(0, 2)) / slopes.norm(dim=(0, 2)).sum()
     close(weights.double(), expected.detach(), atol=1e-6, rtol=1e-4)
     assert 0 < share < 1
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_a_dependency_map_is_a_distribution_and_is_there_if_tiles_interact(name):
+    net, batch = network(name), bag()
+    changed = replace(batch, features=torch.cat([batch.features[:18], -batch.features[18:]]))
+    with torch.no_grad():
+        maps = net.dependencies(batch)
+        interact = not torch.allclose(net(batch).scores[17], net(changed).scores[17])
+        assert (maps is not None) == interact
+        if maps:
+            weights, share = maps(17)
+            assert weights.shape == (100,)
+            assert weights.min() >= 0
+            assert weights.sum().item() == pytest.approx(1)
+            assert 0 <= share <= 1
 
 
 def test_while_gamma_is_zero_nothing_comes_from_other_tiles():

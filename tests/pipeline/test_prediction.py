@@ -268,3 +268,18 @@ def test_a_patient_whose_slides_all_failed_keeps_a_row_with_no_result(run, tmp_p
         ["p1", "failed", "", "", 0, "1 of 1 slides gave no result."],
         ["p2", "ok", "lesion", str(slides["prob_lesion"][1]), 1, "1 of 2 slides gave no result."],
     ]
+
+
+def test_results_show_well_in_a_notebook(run):
+    from IPython.core.formatters import DisplayFormatter
+
+    lines = []
+    analysis = jm.analyse(run, LESION_SLIDE, progress=jm.Progress.in_lines(lines.append))
+    for result in (run, analysis, analysis.model, analysis.prediction):
+        assert len(repr(result)) < 1500
+    assert "the estimate is worth little" in repr(run)
+    for result in (analysis, figure := analysis.figure(tile=3)):
+        assert "image/png" in DisplayFormatter().format(result)[0]
+    assert figure.axes[3].get_title().startswith("Dependency of tile 3")
+    jm.predict(run, LESION_SLIDE, progress=jm.Progress.in_lines(lines.append))
+    assert lines == ["Slides: 1/1"]

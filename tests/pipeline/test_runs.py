@@ -281,3 +281,47 @@ def test_real_breast_images_are_learned(data, tmp_path, model):
     assert run.metrics["auc"] >= 0.95
     flags = [jm.analyse(run.model_path, data / "slides" / "13917.tiff").prediction.unfamiliar]
     assert flags == [True]
+
+
+def test_a_comparison_comes_with_a_caption_that_stands_alone(tmp_path):
+    cohort = feature_cohort(tmp_path / "in")
+    rows = [
+        f"{path.stem},{'<b>_&' if path.stem[0] == 'b' else 'normal'},s{int(path.stem[1:]) % 4}"
+        for path in cohort.rglob("*.h5")
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["slide,grade,site", *rows[1:]]))
+    options = {"labels": tmp_path / "t.csv", "group_column": "site", "folds": 2, "epochs": 2}
+    comparison = jm.compare(cohort, tmp_path / "c", "jigsaw-cnn,abmilp", repeats=5, **options)
+    for fact in (
+        "Prediction of grade on 23 slides",
+        "1 more slides had no label",
+        "2-fold cross-validation, grouped by patient and site and repeated 5 times",
+        "trained for 2 epochs",
+        "no value below 0.0625",
+    ):
+        assert fact in comparison.markdown
+    for kind, name in (("md", r"\<b>\_&"), ("html", "&lt;b&gt;_&amp;"), ("tex", r"$<$b$>$\_\&")):
+        page = (tmp_path / "c" / f"comparison.{kind}").read_text("utf-8")
+        assert f"The positive class is {name}." in page
+
+
+def test_a_run_records_the_settings_that_took_effect(tmp_path):
+    run = jm.train(feature_cohort(tmp_path / "in"), tmp_path / "run", model="sa-abmilp", folds=2)
+    used = [run.record["settings"][name] for name in ("epochs", "bags_per_step", "context_rate")]
+    assert used == [15, 2, 0.1]
+    assert run.record["settings"]["jigsaw_lambda"] is run.record["settings"]["augment"] is None
+
+
+def test_slides_of_listed_patients_are_pointed_out(tmp_path):
+    names = [f"TCGA-AA-000{n}-0{k}" for n in range(8) for k in (1, 2)]
+    for number, name in enumerate(names):
+        write_bag(tmp_path / "in" / f"{name}.h5", np.full((3, 4), number))
+    rows = [f"{name},{name[:12]},{n % 2}" for n, name in enumerate(names[::2])]
+    (tmp_path / "t.csv").write_text("\n".join(["slide,patient,label", *rows]))
+    options = {"labels": tmp_path / "t.csv", "epochs": 1}
+    assert "8 more slides belong to patients" in repr(
+        jm.train(tmp_path / "in", tmp_path / "a", **options)
+    )
+    assert not jm.train(tmp_path / "in", tmp_path / "b", id_column="patient", **options).record[
+        "left_out"
+    ]

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from support import GLASS, glass, grid, tissue
 
 from napari_jigsaw_mil import JigsawError, Progress
@@ -114,8 +115,8 @@ def test_tiles_equal_a_plain_count_of_the_mask(seed, step):
     slide = as_slide(np.zeros((80, 120, 3), np.uint8))
     expected = [
         [x, y]
-        for y in range(0, 80 - 12 + 1, step)
-        for x in range(0, 120 - 12 + 1, step)
+        for y in range(0, 80 - 6 + 1, step)
+        for x in range(0, 120 - 6 + 1, step)
         if mask[y // 4 : y // 4 + 6, x // 4 : x // 4 + 6].mean() >= 0.25
     ]
     assert tiles_on(slide, Lattice(24, step, 24), mask, 4).tolist() == expected
@@ -142,3 +143,25 @@ def test_stain_normalisation_brings_slides_together_and_keeps_tiles_apart(method
     assert np.abs(a - b).mean() < 0.4 * np.abs(strong.astype(float) - faded).mean()
     assert a[:100, :100].mean() < a[100:].mean() - 20
     assert fit_normaliser("test", method, strong)(np.full((8, 8, 3), 255, np.uint8)).min() > 250
+
+
+def test_real_fat_is_tissue_and_real_glass_is_not(data):
+    images = data / "colon" / "images"
+    fat, more_fat, empty = (
+        cells(np.asarray(Image.open(next(images.glob(f"img{number}.*")))))
+        for number in (28, 34, 76)
+    )
+    assert (fat, more_fat, empty) == (block(range(2), range(2)), block(range(2), range(2)), set())
+
+
+def test_faint_walls_enclose_fat_but_a_tint_and_noise_are_glass():
+    image, expected = slide_with_tissue()
+    image[6 * EDGE :] = glass(12 * EDGE, 2 * EDGE, (244, 238, 243), noise=6)
+    fat = image[EDGE : 4 * EDGE + 2, 5 * EDGE : 8 * EDGE + 2]
+    for wall in range(2):
+        fat[wall::112] = fat[:, wall::112] = (225, 195, 220)
+    assert cells(image) == expected | block(range(5, 8), range(1, 4))
+
+
+def test_the_edge_of_a_small_image_is_tiled():
+    assert cells(tissue(2 * EDGE + 70, 2 * EDGE + 30)) == block(range(3), range(2))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from rich import box
 from rich import progress as bars
@@ -35,7 +36,7 @@ def progress_bars() -> Iterator[Progress]:
     """Yield a channel whose steps are bars on a terminal, and a line per tenth in a log."""
     console = _console(stderr=True)
     if not console.is_terminal:
-        yield Progress(_log)
+        yield Progress.in_lines(partial(say, error=True))
         return
     columns = (
         bars.TextColumn("{task.description}", markup=False),
@@ -57,14 +58,3 @@ def progress_bars() -> Iterator[Progress]:
 
     with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
         yield Progress(draw)
-
-
-def _log(event: object) -> None:
-    if isinstance(event, Note):
-        say(event.text, error=True)
-    elif isinstance(event, Step) and not event.counts_tiles and _ends_a_tenth(event):
-        say(f"{event.task}: {event.done}/{event.total}", error=True)
-
-
-def _ends_a_tenth(step: Step) -> bool:
-    return step.done > 0 and step.done * 10 % step.total < 10

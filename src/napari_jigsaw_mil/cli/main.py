@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from napari_jigsaw_mil.cli.parser import build_parser
 from napari_jigsaw_mil.errors import Cancelled, JigsawError, explain, is_out_of_memory
+from napari_jigsaw_mil.threads import share_cores
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from napari_jigsaw_mil.cli import commands
 
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    share_cores()
     try:
         return getattr(commands, verb)(**options)
     except (KeyboardInterrupt, Cancelled):

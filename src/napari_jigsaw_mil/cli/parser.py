@@ -60,7 +60,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_job(parser: argparse.ArgumentParser, verb: str, out: str) -> None:
-    parser.usage = f"%(prog)s {'MODEL ' * (verb == 'predict')}INPUT... --out {out} [options]"
+    first = {"predict": "MODEL ", "compare": "--models NAME,NAME,... "}.get(verb, "")
+    parser.usage = f"%(prog)s {first}INPUT... --out {out} [options]"
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=_INPUT)
     parser.add_argument("--out", required=True, metavar=out, help="where to write")
     taken = options_of(verb)

@@ -146,6 +146,12 @@ def _join(
         )
         result.notes.append(f"Patients come from the column {column!r}.")
         result.take_names(match, column, "patient")
+        listed = set(map(fold, table.columns[column]))
+        if kin := [n for n in known if n not in match.rows and fold(known[n]) in listed]:
+            result.notes.append(
+                f"{len(kin)} more slides belong to patients in {table.name}. If its labels hold "
+                f"for all of a patient's slides, give --id-column {column}."
+            )
     if of_scales := table.named_like(MPP_HEADER):
         result.take_scales(match, of_scales[0])
     return match

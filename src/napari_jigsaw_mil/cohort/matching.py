@@ -14,9 +14,12 @@ _BARCODE = re.compile(r"(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECA
 
 
 def listing(items: Sequence[object], most: int = 5) -> str:
-    """Name the first few of many."""
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + rest
+    """Name the first few of many: fewer where their names are long."""
+    names = [str(item) for item in items[:most]]
+    while len(names) > 2 and len("".join(names)) > 100:
+        names.pop()
+    rest = f" and {len(items) - len(names)} more" if len(items) > len(names) else ""
+    return ", ".join(names) + rest
 
 
 def patient_in_name(source: Source, pattern: str | None) -> str | None:

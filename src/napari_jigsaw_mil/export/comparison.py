@@ -1,52 +1,99 @@
-"""The table that compares models: as data, and as Markdown for a paper."""
+"""The table that compares models: as data, and with its caption for a paper."""
 
+import html
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
+from napari_jigsaw_mil.export.caption import caption
 from napari_jigsaw_mil.export.report import METRIC_NAMES, metric_text
 
+Rows = Sequence[Mapping[str, Any]]
+Metrics = Mapping[str, Mapping[str, Any]]
+
 _IN_PAPER = ("auc", "accuracy", "sensitivity", "specificity", "f1", "mae", "r2", "correlation")
-_TESTS = {"p_adjusted": "p", "p_wilcoxon": "Wilcoxon p"}
-_GAP = "{difference:+.3f} ({difference_low:+.3f} to {difference_high:+.3f})"
+_GAP = "{difference:+z.3f} ({difference_low:+z.3f} to {difference_high:+z.3f})"
+_LATEX = str.maketrans(
+    {
+        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": "$<$",
+        ">": "$>$",
+        "|": "$|$",
+        "Δ": r"$\Delta$",
+        "²": "$^2$",
+        "≤": r"$\leq$",
+    }
+)
 
 
-def comparison_table(
-    rows: Sequence[Mapping[str, Any]], metrics: Mapping[str, Mapping[str, Any]]
-) -> tuple[pd.DataFrame, str]:
-    """Join each model's metrics with its difference from the best."""
-    best = metrics[rows[0]["model"]]
-    names = [name for name in METRIC_NAMES if name in best]
-    table = pd.DataFrame(
-        {"model": row["model"], **_with_bounds(metrics[row["model"]], names), **row} for row in rows
-    )
-    shown = [name for name in names if name in _IN_PAPER]
-    tests = [test for test in _TESTS if test in table]
-    difference = "Δ AUC" if "auc" in best else "Δ R²"
-    header = ["Model", *(METRIC_NAMES[n] for n in shown), difference, *(_TESTS[t] for t in tests)]
-    lines = [header, ["---"] * len(header)]
-    for row in rows:
-        figures = [metric_text(metrics[row["model"]], name) for name in shown]
-        gap = _GAP.format(**row) if "p_adjusted" in row else "best"
-        p_values = [f"{row[test]:.2g}" if test in row else "" for test in tests]
-        lines.append([row["model"], *figures, gap, *p_values])
-    markdown = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return table, "\n\n".join([markdown, _caption(best), *best["cautions"]]) + "\n"
-
-
-def _caption(best: Mapping[str, Any]) -> str:
-    return (
-        f"{best['evaluated_on'].capitalize()}; {best['n_folds']} folds × {best['n_repeats']}, "
-        "the same for every model. In brackets: 95% bootstrap intervals over patients. Δ is the "
-        "paired difference from the best model; its interval (Bonferroni) and p (Holm) are "
-        "corrected over all pairs of models."
+def comparison_table(rows: Rows, metrics: Metrics) -> pd.DataFrame:
+    """Join each model's metrics with its difference from the first."""
+    return pd.DataFrame(
+        {"model": row["model"], **_with_bounds(metrics[row["model"]]), **row} for row in rows
     )
 
 
-def _with_bounds(metrics: Mapping[str, Any], names: Sequence[str]) -> dict[str, float | None]:
+def comparison_pages(rows: Rows, metrics: Metrics, record: Mapping[str, Any]) -> dict[str, str]:
+    """Return the table and its caption by suffix. ``record`` is that of the first model's run."""
+    table = pd.DataFrame([_cells(row, metrics[row["model"]]) for row in rows]).fillna("")
+    text = caption(metrics[rows[0]["model"]], record, rows)
+    return {"md": _markdown(table, text), "html": _html(table, text), "tex": _latex(table, text)}
+
+
+def _with_bounds(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     values: dict[str, float | None] = {}
-    for name in names:
+    for name in (name for name in METRIC_NAMES if name in metrics):
         low, high = metrics["intervals"][name] or (None, None)
         values |= {name: metrics[name], f"{name}_low": low, f"{name}_high": high}
     return values
+
+
+def _cells(row: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, str]:
+    cells = {"Model": row["model"]}
+    cells |= {METRIC_NAMES[n]: metric_text(metrics, n) for n in _IN_PAPER if n in metrics}
+    difference = "Δ AUC" if "auc" in metrics else "Δ R²"
+    if "p_adjusted" not in row:
+        return cells | {difference: "reference"}
+    bound = "≤" if row["p_is_floor"] else ""
+    cells |= {difference: _GAP.format(**row), "p": f"{bound}{row['p_adjusted']:.3f}"}
+    return cells | ({"Wilcoxon p": f"{row['p_wilcoxon']:.3f}"} if "p_wilcoxon" in row else {})
+
+
+def _markdown(table: pd.DataFrame, text: str) -> str:
+    lines = [list(table), ["---"] * table.shape[1], *table.to_numpy().tolist()]
+    plain = re.sub(r"[\\`*<\[]|(?<!\w)_", r"\\\g<0>", text)
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{plain}\n"
+
+
+def _html(table: pd.DataFrame, text: str) -> str:
+    return (
+        '<!doctype html>\n<meta charset="utf-8">\n<title>Comparison of models</title>\n'
+        "<style>body { font: 11pt serif; margin: 2em; } table { border-collapse: collapse; } "
+        "th, td { padding: 0.3em 0.7em; text-align: left; border-bottom: 1px solid; }</style>\n"
+        f"{table.to_html(index=False, border=0)}\n<p>{html.escape(text)}</p>\n"
+    )
+
+
+def _latex(table: pd.DataFrame, text: str) -> str:
+    """Intervals go under their values, so that the table fits a page."""
+
+    def cell(value: str) -> str:
+        figure, _, bounds = value.translate(_LATEX).partition(" (")
+        return rf"\shortstack{{{figure}\\({bounds}}}" if bounds else figure
+
+    header, *body = (" & ".join(map(cell, line)) + r" \\" for line in [table, *table.to_numpy()])
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table*}",
+        rf"\caption{{{text.translate(_LATEX)}}}",
+        rf"\resizebox{{\textwidth}}{{!}}{{\begin{{tabular}}{{l{'c' * (table.shape[1] - 1)}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"

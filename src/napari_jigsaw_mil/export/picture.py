@@ -1,80 +1,111 @@
 """A slide's maps as one figure, with colour bars and a scale bar."""
 
-from pathlib import Path
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.export.plots import literal, png
 from napari_jigsaw_mil.export.raster import Raster
-from napari_jigsaw_mil.export.shading import RESEARCH_USE, headline, shade
+from napari_jigsaw_mil.export.shading import RESEARCH_USE, Shading, shade
 from napari_jigsaw_mil.slides.overview import Overview
-from napari_jigsaw_mil.training.model import Prediction
+from napari_jigsaw_mil.training.model import Dependency, Prediction
 
 OVERVIEW_PX = 1000
+DPI = 170
+# In inches.
+_PANEL, _ABOVE, _BELOW = 4.6, 0.7, 1.1
+_MULTIPLE = "Multiple of an even share"
 
 
-def write_picture(
-    name: str,
+class Picture(Figure):
+    """A figure that a notebook shows, whether or not pyplot is in use."""
+
+    def _repr_png_(self) -> bytes:
+        return png(self, dpi=80)
+
+
+@dataclass(frozen=True)
+class _Map:
+    shading: Shading
+    colours: str
+    unit: str
+
+
+def draw_picture(
+    title: str,
+    notes: Sequence[str],
     bag: Bag,
     prediction: Prediction,
     overview: Overview | None,
-    path: Path,
-    *,
-    overwrite: bool,
-) -> None:
-    """Draw the slide, its tile scores and its attention side by side."""
+    dependency: Dependency | None = None,
+) -> Picture:
+    """Draw the slide and its maps side by side."""
     raster = Raster.of(np.asarray(bag.coords), float(bag.tile_size or 1))
     extent = raster.extent
     if overview:
         rows, columns = overview.pixels.shape[:2]
         extent = (0, columns * overview.downsample, rows * overview.downsample, 0)
-    maps = [
-        (shade("Tile score", prediction, prediction.focus), "RdBu_r"),
-        (shade("Attention", prediction, 0), "viridis"),
-    ]
+    maps = _maps(prediction, dependency)
     panels = len(maps) + bool(overview)
-    height = 4.6 * float(np.clip((extent[2] - extent[3]) / (extent[1] - extent[0]), 0.3, 1.6))
-    figure = Figure(figsize=(4.8 * panels, height + 1.6))
-    figure.subplots_adjust(0.01, 0.85 / (height + 1.6), 0.99, 1 - 0.7 / (height + 1.6), 0.04)
+    footer = textwrap.wrap(" ".join([*notes, RESEARCH_USE]), 65 * panels)
+    height = _PANEL * float(np.clip((extent[2] - extent[3]) / (extent[1] - extent[0]), 0.3, 1.6))
+    below = _BELOW + 0.16 * (len(footer) - 1)
+    whole = height + _ABOVE + below
+    figure = Picture(figsize=(1.04 * _PANEL * panels, whole))
+    figure.subplots_adjust(0.01, below / whole, 0.99, 1 - _ABOVE / whole, 0.04)
     all_axes = figure.subplots(1, panels)
     if overview:
         for axes in all_axes:
             axes.imshow(overview.pixels, extent=extent)
-    for axes, (shading, colours) in zip(all_axes[-2:], maps, strict=True):
-        image = axes.imshow(
-            raster.paint(shading.values),
-            colours,
-            vmin=shading.limits[0],
-            vmax=shading.limits[1],
-            extent=raster.extent,
-            alpha=0.75 if overview else 1,
-            interpolation="nearest",
-        )
-        figure.colorbar(
-            image,
-            cax=axes.inset_axes((0.15, -0.2 / height, 0.7, 0.12 / height)),
-            orientation="horizontal",
-        )
-        axes.set_title(literal(shading.title))
+    for axes, shown in zip(all_axes[-len(maps) :], maps, strict=True):
+        _draw_map(axes, shown, raster, 0.75 if overview else 1, height)
     for axes in all_axes:
         axes.set(xlim=extent[:2], ylim=extent[2:], xticks=[], yticks=[])
     _scale_bar(all_axes[0], extent[1] - extent[0], bag.provenance.slide_mpp)
-    warning = " (unlike the training data)" * prediction.unfamiliar
-    figure.suptitle(literal(f"{name}: {headline(prediction)}{warning}"))
-    figure.text(0.01, 0.015, RESEARCH_USE, color="grey", fontsize="small")
-    files.write(path, png(figure), overwrite=overwrite)
+    figure.suptitle(literal(title))
+    figure.text(0.01, 0.06 / whole, literal("\n".join(footer)), fontsize="small", va="bottom")
+    return figure
+
+
+def _maps(prediction: Prediction, dependency: Dependency | None) -> list[_Map]:
+    score = shade("Tile score", prediction, prediction.focus)
+    relative = replace(prediction, attention=prediction.attention * len(prediction.attention))
+    unit = "Logit: blue against, red for" if prediction.classes else "The predicted value"
+    maps = [
+        _Map(score, "RdBu_r", unit),
+        _Map(replace(shade("Attention", relative, 0), title="Attention"), "viridis", _MULTIPLE),
+    ]
+    if dependency:
+        shading = shade("Dependency", prediction, 0, dependency=dependency)
+        title = f"Dependency of tile {dependency.tile}: {dependency.share:.0%} from others"
+        maps.append(_Map(replace(shading, title=title), "inferno", _MULTIPLE))
+    return maps
+
+
+def _draw_map(axes: Axes, shown: _Map, raster: Raster, opacity: float, height: float) -> None:
+    painted = raster.paint(shown.shading.values)
+    image = axes.imshow(painted, shown.colours, extent=raster.extent, interpolation="nearest")
+    image.set(clim=shown.shading.limits, alpha=opacity)
+    bar = axes.inset_axes((0.3, -0.2 / height, 0.6, 0.12 / height))
+    axes.figure.colorbar(image, bar, location="bottom", label=shown.unit, ticks=MaxNLocator(4))
+    axes.set_title(literal(shown.shading.title))
 
 
 def _scale_bar(axes: Axes, width_px: float, mpp: float | None) -> None:
-    most = width_px * (mpp or 1) / 4
+    """Draw it under the panel's left corner, clear of the tissue."""
+    most = width_px * (mpp or 1) / 4.5
     decade = 10 ** np.floor(np.log10(most))
     length = max(step * decade for step in (1, 2, 5) if step * decade <= most)
     unit = "µm" if mpp else "px"
     label = f"{length / 1000:g} mm" if mpp and length >= 1000 else f"{length:g} {unit}"
-    style = {"loc": "lower right", "pad": 0.4, "size_vertical": width_px / 250}
-    axes.add_artist(AnchoredSizeBar(axes.transData, length / (mpp or 1), label, **style))
+    size = length / (mpp or 1)
+    bar = AnchoredSizeBar(axes.transData, size, label, "upper left", frameon=False, sep=4)
+    bar.set_bbox_to_anchor((0, 0), axes.transAxes)
+    axes.add_artist(bar)

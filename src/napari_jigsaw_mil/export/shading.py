@@ -59,10 +59,13 @@ def shade(
 
 def headline(prediction: "Prediction") -> str:
     """Return the result in a few words."""
-    if not prediction.classes:
-        return f"{prediction.label:.4g} ± {prediction.uncertainty:.2g}"
-    probability = prediction.probabilities[str(prediction.label)]
-    return f"{prediction.label}, p = {probability:.2f} ± {prediction.uncertainty:.2f}"
+    label, spread = prediction.label, prediction.uncertainty
+    if prediction.classes:
+        words = f"{label}, probability {prediction.probabilities[str(label)]:.2f}"
+        margin = f" ± {spread:.2f}"
+    else:
+        words, margin = f"{label:.4g}", f" ± {spread:.2g}"
+    return words + margin if spread else words  # One fold model alone has no spread.
 
 
 def _rescaled(attention: np.ndarray, scale: str) -> np.ndarray:

@@ -5,10 +5,20 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
-from qtpy.QtWidgets import QApplication, QFrame, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QAbstractSpinBox,
+    QApplication,
+    QComboBox,
+    QFrame,
+    QScrollArea,
+    QSlider,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.jobs import Job, JobBar
+from napari_jigsaw_mil.threads import share_cores
 
 WIDTH_PX = 340
 
@@ -23,6 +33,7 @@ class Dock(QScrollArea):
 
     def __init__(self, viewer: Any, *, per_tile: bool = False) -> None:
         super().__init__()
+        share_cores()
         self.viewer = viewer
         self.status = JobBar(per_tile=per_tile)
         self.timers: list[QTimer] = []
@@ -30,7 +41,7 @@ class Dock(QScrollArea):
         self.setWidgetResizable(True)
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setMinimumWidth(WIDTH_PX - 20)
+        self.setMinimumWidth(WIDTH_PX)
         QApplication.instance().aboutToQuit.connect(self.shut)
         self.destroyed.connect(partial(_undo_all, self._undo))
 
@@ -44,6 +55,9 @@ class Dock(QScrollArea):
         if stretch is None:
             layout.addStretch(1)
         self.setWidget(body)
+        for kind in (QComboBox, QAbstractSpinBox, QSlider):
+            for control in body.findChildren(kind):
+                control.installEventFilter(self)
 
     def sizeHint(self) -> QSize:
         return QSize(WIDTH_PX, 600)
@@ -102,6 +116,9 @@ class Dock(QScrollArea):
         return super().event(event)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Wheel and not watched.isWindow():
+            event.ignore()  # The wheel scrolls the dock, and never changes a setting on its way.
+            return True
         # A window that is closed is hidden by Qt itself; one that is minimised, by the system.
         if event.type() == QEvent.Type.Hide and not event.spontaneous() and watched.isWindow():
             self._cancel_jobs()

@@ -13,25 +13,17 @@ from qtpy.QtWidgets import QWidget
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.parts import labelled, narrow, tooltip
+from napari_jigsaw_mil.gui.titles import title_of
 from napari_jigsaw_mil.options import flag, kind_of
 from napari_jigsaw_mil.verbs import options_of
 
 AUTOMATIC = "(automatic)"
+_TABLES = "Tables (*.csv *.tsv *.txt *.xlsx *.xlsm);;All files (*)"
 COLUMNS = ("target", "id_column", "patient_column", "group_column", "split_column")
 # Carried over to other slides unseen, these would give wrong results or replace files.
 _FORGOTTEN = {
     *("slide_mpp", "training_mpp", "native", "slide_table", "points"),
     *("positive", "patient_pattern", *COLUMNS, "out", "overwrite"),
-}
-_TITLES = {
-    "mpp": "Tile µm/px",
-    "slide_mpp": "Slide µm/px",
-    "training_mpp": "Training µm/px",
-    "jigsaw_lambda": "Jigsaw λ",
-    "target": "Predict",
-    "patient_column": "Patient",
-    "labels": "Table",
-    "native": "Native pixels",
 }
 
 
@@ -66,7 +58,7 @@ class Form(QObject):
     def option(self, name: str) -> tuple[str, QWidget]:
         entry = self._fields[name]
         control = self._add(name, _control(entry), f"{entry.metadata['help']} ({flag(name)})")
-        return _TITLES.get(name, name.replace("_", " ").capitalize()), control
+        return title_of(name), control
 
     def path(self, name: str, tip: str, mode: str, pattern: str | None = None) -> QWidget:
         """Add a file or folder that is an argument of the verb, not an option."""
@@ -141,7 +133,8 @@ def _control(entry: Field[Any]) -> Any:
     if kind is bool:
         return widgets.CheckBox(value=entry.default, text="")
     if kind is Path:
-        return _file_edit("d" if name == "cache" else "r")
+        is_table = name in {"labels", "slide_table", "points"}
+        return _file_edit("d" if name == "cache" else "r", _TABLES if is_table else None)
     if kind is int and entry.default is not None:
         low, high = entry.metadata["within"]
         return widgets.SpinBox(value=entry.default, min=low, max=high)

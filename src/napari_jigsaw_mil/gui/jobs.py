@@ -112,7 +112,8 @@ class JobBar(QWidget):
         self.cancel = button("Cancel", "Stop. The work done so far is kept.", self.job.cancel)
         self.message = Text()
         self._per_tile = per_tile
-        self._first: dict[str, tuple[float, int]] = {}
+        self._first: dict[str, tuple[float, float]] = {}
+        self._step: Step | None = None
         self._running = row(self.bar, self.cancel)
         stack(self, self._running, self.message)
         self.job.happened.connect(self._show_step)
@@ -131,22 +132,28 @@ class JobBar(QWidget):
         if isinstance(error, Cancelled):
             self.message.say("Cancelled. The work done so far is kept.")
         else:
-            self.message.say(explain(error), alert=True)
+            self.message.relay(explain(error), alert=True)
 
     def _rest(self) -> None:
         self._running.hide()
         self.message.say("")
 
-    def _show_step(self, step: object) -> None:
-        if not isinstance(step, Step) or (step.counts_tiles and not self._per_tile):
+    def advance(self, part: float) -> None:
+        """Show that a part of the last step's next unit is done."""
+        if (step := self._step) is None:
             return
-        since, start = self._first.setdefault(step.task, (time.monotonic(), step.done))
-        elapsed, left = time.monotonic() - since, ""
-        if step.done > start and elapsed > 0.5:
-            left = f", {duration(elapsed * (step.total - step.done) / (step.done - start))} left"
-        self.bar.setRange(0, step.total)
-        self.bar.setValue(step.done)
+        done, left = step.done + part, ""
+        since, start = self._first.setdefault(step.task, (time.monotonic(), done))
+        if done > start and (elapsed := time.monotonic() - since) > 0.5:
+            left = f", {duration(elapsed * (step.total - done) / (done - start))} left"
+        self.bar.setRange(0, 1000)
+        self.bar.setValue(round(1000 * done / max(step.total, 1)))
         self.message.say(f"{step.task}: {step.done:,} of {step.total:,}{left}")
+
+    def _show_step(self, step: object) -> None:
+        if isinstance(step, Step) and (self._per_tile or not step.counts_tiles):
+            self._step = step
+            self.advance(0)
 
 
 def duration(seconds: float) -> str:

@@ -1,19 +1,24 @@
 """Open napari on a slide, and find our docks in it."""
 
+import importlib
 from pathlib import Path
 from typing import Any
 
 import napari
 from qtpy.QtCore import QTimer
 
-PLUGIN = "napari-jigsaw-mil"
+TITLE = "Jigsaw MIL"
 
 
 def open_dock(viewer: Any, name: str) -> Any:
     """Bring one of our docks to the front, opening it if need be."""
-    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, name, tabify=True)
-    dock.show()
-    dock.raise_()
+    kind = getattr(importlib.import_module(f"{__package__}.{name.lower()}.dock"), f"{name}Dock")
+    widget = next((w for w in viewer.window.dock_widgets.values() if isinstance(w, kind)), None)
+    if widget is None:
+        # Under the menu's name for it, so that the menu does not open a second one.
+        viewer.window.add_dock_widget(widget := kind(viewer), name=f"{name} ({TITLE})", tabify=True)
+    widget.parent().show()
+    widget.parent().raise_()
     return widget
 
 

@@ -13,12 +13,15 @@ from qtpy.QtWidgets import (
     QFormLayout,
     QHBoxLayout,
     QLabel,
+    QMessageBox,
     QPushButton,
     QSizePolicy,
     QVBoxLayout,
     QWidget,
 )
 from superqt import QCollapsible
+
+from napari_jigsaw_mil.gui.titles import with_titles
 
 SMALL = "font-size: 11px;"
 _ALERT = "background: rgba(230, 159, 0, 60); border-left: 3px solid #e69f00; padding: 4px;"
@@ -44,6 +47,10 @@ class Text(QLabel):
             self.setStyleSheet(style)
         self.setText(text)
         self.setVisible(bool(text))
+
+    def relay(self, message: str, *, alert: bool = False) -> None:
+        """Say a message of the core, which may name options."""
+        self.say(with_titles(message), alert=alert)
 
 
 def tooltip(text: str) -> str:
@@ -134,6 +141,14 @@ def ask_csv(parent: QWidget, name: str) -> Path | None:
     """Ask where to save a table. The dialog itself asks before a file is replaced."""
     chosen, _ = QFileDialog.getSaveFileName(parent, "Export CSV", name, "CSV (*.csv)")
     return Path(chosen) if chosen else None
+
+
+def confirm(parent: QWidget, question: str) -> bool:
+    box = QMessageBox(QMessageBox.Icon.Question, "Jigsaw MIL", question, parent=parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setStandardButtons(QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No)
+    box.setDefaultButton(QMessageBox.StandardButton.No)
+    return box.exec() == QMessageBox.StandardButton.Yes
 
 
 def ask_folder(parent: QWidget, title: str) -> Path | None:

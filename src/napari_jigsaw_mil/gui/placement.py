@@ -34,6 +34,13 @@ def outlines(corners: np.ndarray, size: float) -> list[np.ndarray]:
     return list(to_data(corners[:, None] + size * np.array([(0, 0), (1, 0), (1, 1), (0, 1)])))
 
 
+def fit_view(viewer: Any, layer: Any) -> None:
+    """Show the whole of one layer. napari's own reset would fit hidden layers too."""
+    camera, extent = viewer.scene.camera, layer.extent.world
+    camera.center = tuple(extent.mean(0))
+    camera.zoom = 0.95 * (viewer.canvas.size / np.maximum(np.ptp(extent, axis=0), 1e-9)).min()
+
+
 def add_quietly(viewer: Any, layer: Any) -> None:
     """Add a layer if it is not there, leaving the user's selection and tool as they are."""
     if layer not in viewer.layers:

@@ -38,7 +38,6 @@ class Architecture:
     instance_norm: bool = False
 
 
-# Given a tile: (N,) weights of the tiles that shaped it, and the share that the others have in it.
 Dependencies = Callable[[int], tuple[Tensor, float]]
 
 
@@ -60,7 +59,11 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def dependencies(self, batch: Batch) -> Dependencies | None:
-        """Prepare the dependency maps of one bag, each of which then costs O(N)."""
+        """Prepare the dependency maps of one bag, or return None where tiles do not interact.
+
+        The function returned takes a tile's index and, in O(N), gives (N,) weights of the tiles
+        that shaped it, summing to 1, and the share from 0 to 1 that other tiles have in it.
+        """
         return None
 
     def context_rate(self, placed: bool) -> float:

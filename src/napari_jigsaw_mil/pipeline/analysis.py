@@ -1,15 +1,20 @@
 """One slide under one model: its prediction, its maps, and their files."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export import annotations
+from napari_jigsaw_mil.export.shading import headline
 from napari_jigsaw_mil.export.tables import tile_table, write_csv
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.pipeline.area import Area, annotated_area
@@ -20,6 +25,9 @@ from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.overview import read_overview
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.training.model import Dependency, Model, Prediction
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.export.picture import Picture
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Analysis:
     prediction: Prediction
     notes: tuple[str, ...] = ()
     opener: Callable[[], Slide] | None = None
+    slide: Path | None = None
 
     def tiles(self) -> pd.DataFrame:
         """Return a row per tile, with its place in level-0 pixels."""
@@ -60,28 +69,56 @@ class Analysis:
         """Return which tiles shaped one tile, or None where tiles do not interact."""
         return self._dependencies(tile) if self._dependencies else None
 
-    def save_maps(
-        self, folder: StrPath, *, annotation_store: bool = False, overwrite: bool = False
-    ) -> None:
-        """Write ``<slide_id>.tiles.csv``, ``.geojson``, ``.regions.geojson`` and ``.png``."""
-        from napari_jigsaw_mil.export.picture import OVERVIEW_PX, write_picture
-
-        bag, prediction = self.placed, self.prediction
-
-        def path(suffix: str) -> Path:
-            return Path(folder) / f"{self.slide_id}{suffix}"
+    def figure(self, tile: int | None = None) -> "Picture":
+        """Draw the slide, its tile scores and attention, and any ``tile``'s dependency map."""
+        from napari_jigsaw_mil.export.picture import OVERVIEW_PX, draw_picture
 
         overview = None
         if self.opener:
             with self.opener() as slide:
                 overview = read_overview(slide, max(1, max(slide.size) / OVERVIEW_PX), Progress())
+        target = f", trained on {self.model.target!r}" if self.model.target else ""
+        notes = (f"Model: {self.model.architecture.name}{target}.", *self.notes)
+        dependency = None if tile is None else self.dependency(tile)
+        return draw_picture(self._title, notes, self.placed, self.prediction, overview, dependency)
+
+    def map_files(self, folder: StrPath) -> dict[str, Path]:
+        """Return the files that `save_maps` writes, by suffix."""
+        suffixes = (".png", ".tiles.csv", ".geojson", ".regions.geojson")
+        return {suffix: Path(folder) / f"{self.slide_id}{suffix}" for suffix in suffixes}
+
+    def save_maps(
+        self, folder: StrPath, *, annotation_store: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write ``<slide_id>.tiles.csv``, ``.geojson``, ``.regions.geojson`` and ``.png``."""
+        from napari_jigsaw_mil.export.picture import DPI
+        from napari_jigsaw_mil.export.plots import png
+
+        bag, prediction, paths = self.placed, self.prediction, self.map_files(folder)
+        if self.slide and paths[".png"].exists() and paths[".png"].samefile(self.slide):
+            raise JigsawError(
+                f"The heatmap would replace the slide {self.slide}. Choose another folder for maps."
+            )
         # First, because the picture is the one name that a slide of the user's could also have.
-        write_picture(self.slide_id, bag, prediction, overview, path(".png"), overwrite=overwrite)
-        write_csv(self.tiles(), path(".tiles.csv"), overwrite=overwrite)
-        annotations.write_geojson(bag, prediction, path(".geojson"), overwrite=overwrite)
-        annotations.write_regions(bag, prediction, path(".regions.geojson"), overwrite=overwrite)
+        files.write(paths[".png"], png(self.figure(), DPI), overwrite=overwrite)
+        write_csv(self.tiles(), paths[".tiles.csv"], overwrite=overwrite)
+        annotations.write_geojson(bag, prediction, paths[".geojson"], overwrite=overwrite)
+        annotations.write_regions(bag, prediction, paths[".regions.geojson"], overwrite=overwrite)
         if annotation_store:
-            annotations.write_store(bag, prediction, path(".db"), overwrite=overwrite)
+            store = paths[".png"].with_suffix(".db")
+            annotations.write_store(bag, prediction, store, overwrite=overwrite)
+
+    @property
+    def _title(self) -> str:
+        return f"{self.slide_id}: {headline(self.prediction)}"
+
+    def __repr__(self) -> str:
+        return " ".join([f"<Analysis of {self._title}; {len(self.bag):,} tiles>", *self.notes])
+
+    def _repr_png_(self) -> bytes | None:
+        with suppress(JigsawError):  # Features without positions have no picture.
+            return self.figure()._repr_png_()
+        return None
 
 
 def analyse_source(
@@ -101,7 +138,8 @@ def analyse_source(
         model, source, runtime, options, progress, area, needs_places=needs_places, live=live
     )
     opener = partial(open_slide, source.slide) if source.slide else None
-    return analyse_bag(source.slide_id, model, bag, opener, progress, area)
+    analysis = analyse_bag(source.slide_id, model, bag, opener, progress, area)
+    return replace(analysis, slide=source.slide)
 
 
 def analyse_bag(

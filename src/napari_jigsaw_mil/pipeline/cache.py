@@ -27,7 +27,7 @@ from napari_jigsaw_mil.recipe import Recipe
 from napari_jigsaw_mil.settings import Runtime
 
 # To be raised by any change to how tissue is found or tiles are read.
-READ_METHOD = 1
+READ_METHOD = 2
 _HASHED_WHOLE = 64 * 2**20
 _OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{32})?\.(h5|json)|\.[0-9a-f]{32}\.partial")
 

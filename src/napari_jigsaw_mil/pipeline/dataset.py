@@ -109,10 +109,9 @@ class Cohort:
 
     def count_lines(self) -> list[str]:
         """Return `counts` in words."""
-        return [
-            f"{name}: {n['slides']} slides of {n['patients']} patients"
-            for name, n in self.counts().items()
-        ]
+        known = any(member.patient for member in self.members)
+        words = "{slides} slides of {patients} patients" if known else "{slides} slides"
+        return [f"{name}: {words.format(**count)}" for name, count in self.counts().items()]
 
     def cautions(self) -> list[str]:
         """Return what limits the worth of the figures."""

@@ -26,7 +26,7 @@ from napari_jigsaw_mil.pipeline.external import (
     score_cohort,
 )
 from napari_jigsaw_mil.pipeline.fitting import source_bag
-from napari_jigsaw_mil.pipeline.runs import write_json
+from napari_jigsaw_mil.pipeline.runs import Run, write_json
 from napari_jigsaw_mil.pipeline.spreading import each_slide
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Labelling, Predicting, Runtime
@@ -45,22 +45,27 @@ class Predicted:
     row: Row
 
 
-def ready_model(model: StrPath | Model, runtime: Runtime) -> Model:
+def ready_model(model: StrPath | Model | Run, runtime: Runtime) -> Model:
     """Return a model on the device that the settings ask for."""
+    model = model.folder if isinstance(model, Run) else model
     loaded = model if isinstance(model, Model) else load_model(model)
     device = pick_device(runtime.device)
     return loaded if loaded.device == device else loaded.to(device)
 
 
 def analyse(
-    model: StrPath | Model, slide: StrPath, *, progress: Progress | None = None, **options: Any
+    model: StrPath | Model | Run,
+    slide: StrPath,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
 ) -> Analysis:
     """Score one slide or feature file, and keep its maps.
 
     Parameters
     ----------
     model
-        A model file, a run's folder, or a loaded model.
+        A model file, a run or its folder, or a loaded model.
     slide
         A slide, an image or a feature file.
     progress, **options
@@ -77,7 +82,7 @@ def analyse(
 
 
 def predict(
-    model: StrPath | Model,
+    model: StrPath | Model | Run,
     inputs: StrPath | Iterable[StrPath],
     out: StrPath | None = None,
     *,
@@ -89,7 +94,7 @@ def predict(
     Parameters
     ----------
     model
-        A model file, a run's folder, or a loaded model. It decides tiling and encoder.
+        A model file, a run or its folder, or a loaded model. It decides tiling and encoder.
     inputs
         Slides, images, feature files, or folders of them.
     out
@@ -167,11 +172,6 @@ def _predict_one(
     model, maps = ready_model(model, runtime), options.maps
     analysis = analyse_source(model, source, runtime, options, progress, needs_places=bool(maps))
     if maps:
-        picture = maps / f"{source.slide_id}.png"
-        if picture.exists() and picture.samefile(source.path):
-            raise JigsawError(
-                f"The heatmap would replace the slide {picture}. Choose another folder for --maps."
-            )
         analysis.save_maps(
             maps, annotation_store=options.annotation_store, overwrite=runtime.overwrite
         )

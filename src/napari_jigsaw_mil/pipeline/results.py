@@ -1,6 +1,6 @@
 """Turn a cross-validated experiment into the files of a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,9 +20,11 @@ from napari_jigsaw_mil.export.tables import (
     scored_rows,
     write_csv,
 )
+from napari_jigsaw_mil.models.jigsaw import Jigsaw
 from napari_jigsaw_mil.pipeline import runs
 from napari_jigsaw_mil.pipeline.dataset import Cohort
 from napari_jigsaw_mil.pipeline.top_tiles import top_tiles
+from napari_jigsaw_mil.settings import Runtime
 from napari_jigsaw_mil.training.crossval import (
     Assessment,
     Experiment,
@@ -52,6 +54,11 @@ class Results:
     @cached_property
     def _in_test(self) -> np.ndarray:
         return self.experiment.folds.assignment[0] == TEST
+
+    @cached_property
+    def _placed(self) -> bool:
+        """Whether the tiles' positions are known."""
+        return self.experiment.store[0][1] is not None
 
     @cached_property
     def scored(self) -> Scored:
@@ -159,7 +166,27 @@ class Results:
             cohort.labelling.patient_bags,
         )
 
-    def record(self, command: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def settings(self, runtime: Runtime) -> dict[str, Any]:
+        """Return the settings as they took effect in the first fold. Idle ones are None."""
+        cohort, training, network = self.cohort, self.experiment.training, self.folds[0].network
+        groups = (cohort.labelling, training, cohort.evaluation, runtime)
+        settings = {name: value for group in groups for name, value in asdict(group).items()}
+        settings["encoder"] = (provenance := cohort.provenance()).encoder
+        if recipe := provenance.recipe:
+            settings |= asdict(recipe.tiling) | {"encoder_revision": recipe.revision}
+        bags = len(self.experiment.folds.split(0, 0)[0])
+        settings["epochs"] = training.epochs_for(bags)
+        settings["bags_per_step"] = training.bags_per_step_for(bags)
+        settings["context_rate"] = training.context_rate or network.context_rate(self._placed)
+        settings["layout"] = training.layout if self._placed else "square"
+        idle = [] if network.architecture.encoder else ["augment", "instance_norm"]
+        if not isinstance(network, Jigsaw):
+            idle += ["jigsaw_lambda", "layout", "pooling"]
+        if MODELS[training.model].compare_only:
+            idle += ["tile_loss"]
+        return settings | dict.fromkeys(idle)
+
+    def record(self, command: str, runtime: Runtime) -> dict[str, Any]:
         """Return the content of ``run.json``."""
         rows = self.table[: len(self.cohort.members)].to_dict("records")
         slides = [
@@ -177,7 +204,7 @@ class Results:
         return {
             "format_version": runs.FORMAT_VERSION,
             "command": command,
-            "settings": dict(settings),
+            "settings": self.settings(runtime),
             "versions": runs.versions(),
             "target": self.cohort.target,
             "notes": self.cohort.notes,
@@ -192,14 +219,14 @@ class Results:
         ranked = self.table[: len(self.errors)].iloc[np.argsort(-self.errors, kind="stable")]
         return ranked[ranked["label"] != ranked["prediction"]].drop(columns="repeat")[:WORST_ERRORS]
 
-    def write(self, folder: Path, command: str, settings: Mapping[str, Any]) -> runs.Run:
+    def write(self, folder: Path, command: str, runtime: Runtime) -> runs.Run:
         """Write the run. ``run.json`` comes last, and marks it as finished."""
-        metrics, record = self.metrics(), self.record(command, settings)
+        metrics, record = self.metrics(), self.record(command, runtime)
         is_ours = not MODELS[self.experiment.architecture.name].compare_only
         curves = [epoch for fold in self.folds for epoch in fold.curve]
         first_repeat = self.folds[: metrics["n_folds"]]
         outputs = self.assessment.scored.outputs[0]
-        tiles = top_tiles(self.cohort, first_repeat, outputs) if is_ours else {}
+        tiles = top_tiles(self.cohort, first_repeat, outputs) if is_ours and self._placed else {}
         report = render_report(record, metrics, self.scored, curves, self.worst(), tiles)
         (folder / "run.json").unlink(missing_ok=True)
         if is_ours:

@@ -57,6 +57,13 @@ class Run:
     record: dict[str, Any]
     scored: Scored | None = None
 
+    def __repr__(self) -> str:
+        from napari_jigsaw_mil.export.report import metric_rows
+
+        title = f"<Run of {self.metrics['model']} in {self.folder}, {self.metrics['evaluated_on']}>"
+        figures = [" ".join(row) for row in metric_rows(self.metrics)]
+        return "\n".join([title, *figures, *self.record["notes"], *self.metrics["cautions"]])
+
     @property
     def model_path(self) -> Path:
         return self.folder / MODEL_NAME

@@ -23,6 +23,7 @@ from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling, Training
 from napari_jigsaw_mil.slides.overview import read_overview
 
 _SAMPLED_SLIDES = 3
+_FEW_TILES = 16
 _PREVIEW_PX = (300, 190)
 
 
@@ -90,7 +91,8 @@ def survey(
         seconds += tiles * encoding_seconds(slides, tiling, runtime, progress)
     elif slides:
         caveat = ", after the encoder has been downloaded and the slides encoded"
-    progress.show(Estimate(seconds, captions[0], caveat))
+    advice = " Smaller tiles would give finer maps." if slides and tiles < _FEW_TILES else ""
+    progress.show(Estimate(seconds, captions[0] + advice, caveat))
 
 
 def _usable(

@@ -14,7 +14,7 @@ from napari_jigsaw_mil.catalogue import MODELS, find_encoder
 from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.encoders.encoder import starting_state
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.export.comparison import comparison_table
+from napari_jigsaw_mil.export.comparison import comparison_pages, comparison_table
 from napari_jigsaw_mil.export.tables import write_csv
 from napari_jigsaw_mil.files import StrPath, digest
 from napari_jigsaw_mil.models.base import Architecture, build_network
@@ -39,6 +39,12 @@ class Comparison:
     runs: dict[str, Run]
     table: pd.DataFrame
     markdown: str
+
+    def __repr__(self) -> str:
+        return self.markdown
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown
 
 
 def train(
@@ -88,7 +94,8 @@ def compare(
 ) -> Comparison:
     """Train several models on identical folds, and test their differences.
 
-    Each model's run goes to ``out/<model>``, and the table to ``out/comparison.csv`` and ``.md``.
+    Each model's run goes to ``out/<model>``, and the table to ``out/comparison.csv``. With its
+    caption it is also in ``.md``, ``.html`` (to paste into Word) and ``.tex``.
 
     Parameters
     ----------
@@ -99,22 +106,25 @@ def compare(
     """
     check_names("compare", options)
     folder = Path(out).expanduser().absolute()
-    names = [
-        Training(model=name.strip()).model
-        for name in (models.split(",") if isinstance(models, str) else models)
-    ]
+    names = [name.strip() for name in (models.split(",") if isinstance(models, str) else models)]
+    if unknown := [name for name in names if name not in MODELS]:
+        raise JigsawError(f"--models takes {', '.join(MODELS)}, not {unknown[0]!r}.")
     if len(set(names)) < 2:
         raise JigsawError("Give two or more different names to --models.")
-    tables = [folder / "comparison.csv", folder / "comparison.md"]
+    tables = {kind: folder / f"comparison.{kind}" for kind in ("csv", "md", "html", "tex")}
     folders = {name: folder / name for name in names}
-    runs, workspace = _train_all(inputs, folder, folders, tables, options, progress or Progress())
+    others, progress = list(tables.values()), progress or Progress()
+    runs, workspace = _train_all(inputs, folder, folders, others, options, progress)
     scored = {name: run.scored for name, run in runs.items() if run.scored}
     rows = compare_models(scored, Evaluation.pick(options).seed)
-    table, markdown = comparison_table(rows, {name: run.metrics for name, run in runs.items()})
-    write_csv(table, tables[0], overwrite=True)
-    files.write(tables[1], markdown, overwrite=True)
+    metrics = {name: run.metrics for name, run in runs.items()}
+    table = comparison_table(rows, metrics)
+    write_csv(table, tables["csv"], overwrite=True)
+    pages = comparison_pages(rows, metrics, runs[rows[0]["model"]].record)
+    for kind, page in pages.items():
+        files.write(tables[kind], page, overwrite=True)
     workspace.finish()
-    return Comparison(runs, table, markdown)
+    return Comparison(runs, table, pages["md"])
 
 
 def _train_all(
@@ -148,25 +158,16 @@ def _train_all(
         for name in folders
     }
     workspace.begin_writing()
-    runs, described = {}, _describe(cohort, training, runtime)
+    runs = {}
     for done, (name, folder) in enumerate(folders.items()):
         progress.step("Writing results", done, len(folders))
         if MODELS[name].compare_only:
             command = command_line("compare", roots, out, {"models": ",".join(folders), **options})
         else:
             command = command_line("train", roots, folder, {**options, "model": name})
-        runs[name] = results[name].write(folder, command, described | {"model": name})
+        runs[name] = results[name].write(folder, command, runtime)
     progress.show(Step("Writing results", len(folders), len(folders)))
     return runs, workspace
-
-
-def _describe(cohort: Cohort, training: Training, runtime: Runtime) -> dict[str, Any]:
-    """Return the settings of a run, with the tiling that its features really have."""
-    groups = (cohort.labelling, training, cohort.evaluation, runtime)
-    described = {name: value for group in groups for name, value in asdict(group).items()}
-    if recipe := cohort.provenance().recipe:
-        return described | asdict(recipe.tiling) | {"encoder_revision": recipe.revision}
-    return described | {"encoder": cohort.provenance().encoder}
 
 
 def architecture_for(

@@ -93,8 +93,8 @@ def tiles_at(slide: Slide, lattice: Lattice, points: np.ndarray) -> Coords:
 def _spans(
     length: int, lattice: Lattice, downsample: float, cells: int
 ) -> tuple[Coords, Coords, Coords]:
-    """Along one axis: tiles that lie at least half on the slide, and the mask cells they span."""
-    starts = np.arange(0, max(length - lattice.size // 2, 0) + 1, lattice.step, dtype=np.int64)
+    """Along one axis: tiles at least a quarter on the slide, and the mask cells that they span."""
+    starts = np.arange(0, max(length - lattice.size // 4, 0) + 1, lattice.step, dtype=np.int64)
     first = np.minimum(np.round(starts / downsample).astype(np.int64), cells - 1)
     last = np.round((starts + lattice.size) / downsample).astype(np.int64)
     return starts, first, np.clip(last, first + 1, cells)

@@ -20,6 +20,8 @@ Mask = NDArray[np.bool_]
 BLACK = 35
 MIN_CHROMA = 9
 MIN_DARKENING = 25
+# The wall of a fat cell fills a small part of an overview's pixel, so it is very faint there.
+MIN_WALL_PINK, MIN_WALL_DARKENING = 1.0, 3
 # Colours are judged a band of rows at a time, which stays in the processor's cache.
 _BAND_VALUES = 2**18
 
@@ -52,12 +54,15 @@ def find_tissue(name: str, overview: Overview, tile_cells: float, rule: str = "a
     _check_brightfield(name, lightest[:-1, :-1], darkest[:-1, :-1])
     glass = _glass_colour(pixels, lightest, darkest)
     bands = np.array_split(pixels, min(len(pixels), pixels.size // _BAND_VALUES + 1))
-    coloured, darkened, inky = np.concatenate([_colours(band, glass) for band in bands], axis=1)
+    colours = np.concatenate([_colours(band, glass) for band in bands], axis=1)
+    coloured, darkened, inky, pinkish = colours
     is_grey_scan = (lightest - darkest).max() <= 2
     stained = darkened & ~_grown(padding, 1) if is_grey_scan else coloured & ~black
     # Marker comes in solid strokes.
     ink = _grown(_solid(inky, tile_cells), 2) & ~black if rule == "auto" else nothing
-    mask = _tidied(stained & ~ink, tile_cells) & ~ink & ~padding
+    # In a finer overview, the camera's noise would pass for walls.
+    walls = pinkish & _thin_lines(pixels[..., 1]) if overview.downsample >= 8 else nothing
+    mask = _tidied(stained & ~ink, walls & ~ink, tile_cells) & ~ink & ~padding
     # Damaged areas are tiled, so that the loss is counted and not passed off as glass.
     return Tissue(mask | overview.damaged, ink, overview.downsample)
 
@@ -93,7 +98,7 @@ def _glass_colour(pixels: Pixels, lightest: Pixels, darkest: Pixels) -> NDArray[
 
 
 def _colours(pixels: Pixels, glass: NDArray[np.float32]) -> Mask:
-    """Return three masks: coloured like a stain, darker than the glass, and coloured like ink."""
+    """Return four masks: coloured like a stain, dark, coloured like ink, and faintly pink."""
     red, green, blue = (pixels[..., c].astype(np.float32) * (255 / glass[c]) for c in range(3))
     lightest, darkest = _extremes(red, green, blue)
     chroma = lightest - darkest
@@ -103,7 +108,14 @@ def _colours(pixels: Pixels, glass: NDArray[np.float32]) -> Mask:
     green_ink = (green > red + 25) & (green > blue - 10)
     blue_ink = (blue > red + 60) & ((green > red + 30) | (red < 0.3 * blue))
     black_ink = (np.maximum(red, blue) < 90) & (chroma < 18)
-    return np.stack([coloured, green < 255 - MIN_DARKENING, green_ink | blue_ink | black_ink])
+    inky = green_ink | blue_ink | black_ink
+    pinkish = np.minimum(red, blue) > green + MIN_WALL_PINK
+    return np.stack([coloured, green < 255 - MIN_DARKENING, inky, pinkish])
+
+
+def _thin_lines(channel: Pixels) -> Mask:
+    """Mark what is darker than both its sides, unlike a tint of the glass."""
+    return ndimage.black_tophat(channel, 3) >= MIN_WALL_DARKENING
 
 
 def _solid(mask: Mask, tile_cells: float) -> Mask:
@@ -115,8 +127,17 @@ def _grown(mask: Mask, cells: int) -> Mask:
     return ndimage.maximum_filter(mask, 2 * cells + 1) if mask.any() else mask
 
 
-def _tidied(mask: Mask, tile_cells: float) -> Mask:
-    """Drop dust, join the thin walls of fat, and fill its cells but no larger hole."""
+def _tidied(mask: Mask, walls: Mask, tile_cells: float) -> Mask:
+    """Drop dust, and fill the cells of fat beside the rest, but no larger hole."""
     mask = remove_small_objects(mask, max_size=int(tile_cells**2 / 16), connectivity=2)
-    mask = ndimage.minimum_filter(_grown(mask, 1), 3)
-    return remove_small_holes(mask, max_size=int(2 * tile_cells**2))
+    mask = _closed(mask)
+    filled = remove_small_holes(_closed(mask | walls), max_size=int(2 * tile_cells**2))
+    # Walls count only where they enclose an area, and only in one piece with stained tissue.
+    pieces, count = ndimage.label(mask | ndimage.grey_opening(filled, 5))
+    anchored = np.zeros(count + 1, bool)
+    anchored[pieces[mask]] = True
+    return anchored[pieces]
+
+
+def _closed(mask: Mask) -> Mask:
+    return ndimage.minimum_filter(_grown(mask, 1), 3)

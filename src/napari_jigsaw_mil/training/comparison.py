@@ -36,6 +36,8 @@ def compare_models(results: Mapping[str, Scored], seed: int) -> list[dict[str, A
             "difference_low": low,
             "difference_high": high,
             "p_adjusted": p_values[best, name],
+            # No sample fell on the other side, so more samples would give a smaller p.
+            "p_is_floor": not (samples[name] >= samples[best]).any(),
         }
         if len(gaps) >= WILCOXON_REPEATS:
             row["p_wilcoxon"] = stats.wilcoxon(gaps).pvalue if gaps.any() else 1.0

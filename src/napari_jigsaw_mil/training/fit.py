@@ -20,8 +20,6 @@ from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.training.store import BagStore, pack
 
-STEPS_PER_EPOCH = 16
-MAX_BAGS_PER_STEP = 16
 FINE_TUNING_RATE = 0.1
 # The gradients of about this many pixel values fill 2 GB: 4,096 tiles of 32 px, or 83 of 224 px.
 _MAX_PIXEL_VALUES = 3 * 2**22
@@ -55,6 +53,7 @@ class Epoch:
     epoch: int
     loss: float
     held_out_loss: float | None
+    planned_epochs: int | None = None
 
 
 def fit(
@@ -63,12 +62,13 @@ def fit(
     """Train one network. The same lesson gives the same network on one machine."""
     learner = _Learner(architecture, lesson, training, progress)
     network, curve = learner.network, []
+    name, (repeat, fold) = architecture.name, lesson.job
     best_loss, best_epoch, best_state = math.inf, 0, None
     for epoch in range(learner.epochs):
         loss = learner.run_epoch(epoch)
         watch = (learner.epochs - 1 - epoch) % math.ceil(learner.epochs / _WATCHED_EPOCHS) == 0
         held_out = learner.loss_on(lesson.held_out) if watch else None
-        curve.append(Epoch(architecture.name, *lesson.job, epoch + 1, loss, held_out))
+        curve.append(Epoch(name, repeat, fold, epoch + 1, loss, held_out, learner.epochs))
         progress.show(curve[-1])
         if lesson.stopping is None:
             continue
@@ -99,8 +99,7 @@ class _Learner:
             self.network.embed.get_submodule("backbone").load_state_dict(lesson.starting_encoder)
         self._set_targets(architecture.outputs)
         bags = len(lesson.train)
-        pairs = np.clip(bags // (2 * STEPS_PER_EPOCH), 1, MAX_BAGS_PER_STEP // 2)
-        self.steps = math.ceil(bags / (training.bags_per_step or 2 * pairs))
+        self.steps = math.ceil(bags / training.bags_per_step_for(bags))
         self.epochs = training.epochs_for(bags)
         self.max_tiles = tiles_per_bag(architecture, training)
         self.augment = training.augmentations if architecture.encoder else ()

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -42,11 +42,11 @@ class Prediction:
     outputs: np.ndarray
     uncertainty: float
     novelty: float
-    logits: np.ndarray
-    base: np.ndarray
-    attention: np.ndarray
-    scores: np.ndarray
-    contributions: np.ndarray
+    logits: np.ndarray = field(repr=False)
+    base: np.ndarray = field(repr=False)
+    attention: np.ndarray = field(repr=False)
+    scores: np.ndarray = field(repr=False)
+    contributions: np.ndarray = field(repr=False)
 
     @property
     def probabilities(self) -> dict[str, float]:
@@ -73,7 +73,15 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Dependency:
-    """(N,) weights, summing to 1, of the tiles that shaped one, and the others' share in it."""
+    """Which tiles shaped one tile.
+
+    Attributes
+    ----------
+    weights
+        (N,), summing to 1, in the order of the bag's tiles.
+    share
+        From 0 to 1: how much of the tile's representation comes from other tiles.
+    """
 
     tile: int
     weights: np.ndarray
@@ -91,6 +99,10 @@ class Model:
     provenance: Provenance
     target: str | None = None
     patient_bags: bool = False
+
+    def __repr__(self) -> str:
+        answers = ", ".join(self.classes) or "a number"
+        return f"<Model {self.architecture.name} of {len(self.networks)} folds, for {answers}>"
 
     @property
     def architecture(self) -> Architecture:

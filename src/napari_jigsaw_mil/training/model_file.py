@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from napari_jigsaw_mil import files
+from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.cohort.bag import Provenance
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.models.base import Architecture, Network, build_network
@@ -50,7 +51,10 @@ def restore_network(architecture: Architecture, state: Tensors) -> Network:
     """Build a network round stored weights. Sizes that a file merely claims are never allocated."""
     with torch.device("meta"):
         network = build_network(architecture)
-    network.load_state_dict(state, assign=True)
+    try:
+        network.load_state_dict(state, assign=True)
+    except RuntimeError as error:
+        raise ValueError(f"its weights do not fit {architecture.name} as it is defined") from error
     return network.eval().requires_grad_(False)
 
 
@@ -83,7 +87,7 @@ def load_model(path: files.StrPath) -> Model:
     if not file.is_file():
         raise JigsawError(f"There is no model at {file}. Give a run's folder or its {MODEL_NAME}.")
     try:
-        return _restore_model(*read_tensors(file))
+        return _restore_model(file, *read_tensors(file))
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise JigsawError(
             f"{file} is damaged or is not a jigsaw-mil model ({str(error)[:100].strip()}). "
@@ -91,8 +95,13 @@ def load_model(path: files.StrPath) -> Model:
         ) from error
 
 
-def _restore_model(tensors: Tensors, stored: dict[str, Any]) -> Model:
+def _restore_model(path: Path, tensors: Tensors, stored: dict[str, Any]) -> Model:
     architecture = Architecture(**stored["architecture"])
+    if architecture.name not in MODELS:
+        raise JigsawError(
+            f"{path} holds a model of the kind {architecture.name!r}, which this installation "
+            "lacks. Open it where it was trained, or add that model here."
+        )
     states = (under(f"fold{number}.", tensors) for number in range(stored["folds"]))
     model = Model(
         tuple(restore_network(architecture, state) for state in states),

@@ -11,8 +11,8 @@ from napari_jigsaw_mil.gui.analyse.area import AreaLayers
 _TOOLS: dict[str, tuple[str, Callable[[AreaLayers], None]]] = {
     "Add": ("Paint tissue that was missed.", lambda area: area.brush("paint")),
     "Erase": ("Erase what is not tissue.", lambda area: area.brush("erase")),
-    "Only here": ("Draw round a region to analyse alone.", lambda area: area.draw("Only here")),
-    "Leave out": ("Draw round a region to leave out.", lambda area: area.draw("Leave out")),
+    "Only here": ("Drag round a region to analyse it alone.", lambda area: area.draw("Only here")),
+    "Leave out": ("Drag round a region to leave it out.", lambda area: area.draw("Leave out")),
     "Done": ("Put the tool away, to pan and click tiles again.", AreaLayers.put_tool_away),
     "Reset": ("Go back to the tissue as it was found.", AreaLayers.reset),
 }

@@ -67,6 +67,7 @@ class AnalyseDock(Dock):
 
     def run(self, choice: ModelChoice | None = None) -> None:
         """Analyse the slide in view, with the model of the form unless another is given."""
+        self.outcome.controls.shown.setChecked(True)
         self.guarded(partial(self._start, choice))()
 
     def _start(self, choice: ModelChoice | None) -> None:
@@ -117,7 +118,7 @@ class AnalyseDock(Dock):
             self.scale.show()
             what = "this slide" if isinstance(error, ScaleError) else "the model's training images"
             request = f"Enter the µm/px of {what} above, then Run."
-            self.status.message.say(f"{error}\n{request}", alert=True)
+            self.status.message.relay(f"{error}\n{request}", alert=True)
         elif not isinstance(error, Cancelled):
             state.forget(choice)  # Its result no longer answers the question that was asked.
             self._refresh()

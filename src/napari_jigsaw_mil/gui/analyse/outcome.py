@@ -91,7 +91,7 @@ class Outcome(QWidget):
         overlay.draw(look)
         self._completer.start(_TURN_MS)
         if overlay.analysis:
-            self.share.say(_share_text(overlay))
+            self.share.say(_share_text(overlay, look.map))
             self.gallery.fill(overlay, look.column)
 
     def _complete(self) -> None:
@@ -126,18 +126,20 @@ class Outcome(QWidget):
         analysis = self._analysis
         if self._status.job.busy or not analysis:
             return
-        if folder := parts.ask_folder(self, "Export maps to"):
+        if not (folder := parts.ask_folder(self, "Export maps to")):
+            return
+        taken = [path.name for path in analysis.map_files(folder).values() if path.exists()]
+        if not taken or parts.confirm(self, f"Replace {', '.join(taken)} in {folder}?"):
             self._status.start(
                 "Writing the maps…",
-                lambda _: analysis.save_maps(folder),
+                lambda _: analysis.save_maps(folder, overwrite=bool(taken)),
                 lambda _: self._status.message.say(f"Saved in {folder}"),
             )
 
 
-def _share_text(overlay: Overlay) -> str:
+def _share_text(overlay: Overlay, shown: str) -> str:
     if overlay.dependency is None:
         return "In this model tiles do not depend on each other."
-    return (
-        f"{overlay.dependency.share:.0%} of the picked tile's representation comes from other "
-        "tiles. Click a tile to pick it."
-    )
+    if shown != "Dependency":
+        return "Click a tile to see what it depends on."
+    return f"{overlay.dependency.share:.0%} of that tile's representation comes from other tiles."

@@ -49,6 +49,7 @@ class Overlay:
         self.analysis: Analysis | None = None
         self.dependency: Dependency | None = None
         self._marked: Dependency | None = None
+        self._picked: np.ndarray | None = None
         self._barred: set[str] = set()
         self._painted: dict[str, object] = {}
         self._rows: np.ndarray | slice = slice(None)
@@ -58,11 +59,12 @@ class Overlay:
         self.analysis, self.dependency, self._rows = None, None, preview.nearest
 
     def take(self, analysis: "Analysis") -> None:
-        """Show a finished result, starting on the most attended tile."""
+        """Show a finished result, on the tile that was picked or else the most attended one."""
         bag = analysis.placed
         self._take(analysis.prediction, np.asarray(bag.coords), float(bag.tile_size or 1))
         self.analysis, self._rows = analysis, slice(None)
-        self.pick(int(analysis.prediction.attention.argmax()))
+        again = None if self._picked is None else tile_at(self.coords, self.size, *self._picked)
+        self._point_at(int(analysis.prediction.attention.argmax()) if again is None else again)
 
     def _take(self, prediction: "Prediction", coords: np.ndarray, size: float) -> None:
         self.prediction, self.coords, self.size = prediction, coords, size
@@ -70,6 +72,10 @@ class Overlay:
         self._painted.clear()
 
     def pick(self, tile: int) -> None:
+        self._picked = self.coords[tile] + self.size / 2
+        self._point_at(tile)
+
+    def _point_at(self, tile: int) -> None:
         self.dependency = self.analysis.dependency(tile) if self.analysis else None
         self._painted.pop("Dependency", None)
 
@@ -90,7 +96,10 @@ class Overlay:
     def describe(self, tile: int, column: int) -> str:
         """Return a tile's values, for hovering."""
         p, (x, y) = self.prediction, self.coords[tile]
-        dependency = f", dependency {self.dependency.weights[tile]:.2%}" if self.dependency else ""
+        dependency = ""
+        if self.dependency:
+            weights = self.dependency.weights
+            dependency = f", dependency {weights[tile] * np.count_nonzero(weights):.2f}×"
         return (
             f"x {x}, y {y}: attention {p.attention[tile]:.2%}{dependency}\n"
             f"{p.columns[column]}: score {p.scores[tile, column]:+.3g}, "

@@ -12,7 +12,7 @@ from napari_jigsaw_mil.gui.analyse.overlay import Overlay
 from napari_jigsaw_mil.gui.choices import ModelChoice
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.parts import narrow, tooltip
-from napari_jigsaw_mil.gui.placement import discard
+from napari_jigsaw_mil.gui.placement import discard, fit_view
 
 
 @dataclass(eq=False)
@@ -85,9 +85,10 @@ class Stage(QComboBox):
 
     def sweep(self) -> None:
         """Take away the layers of closed slides, and leave the stage to an open one."""
+        had_gone = bool(self._gone)
         while self._gone:
             self._gone.pop().remove(self.viewer)
-        self._select(self.current or (self.states[-1] if self.states else None))
+        self._select(self.current or (self.states[-1] if self.states else None), fit=had_gone)
 
     def hide_others(self) -> None:
         """Hide all results but the current one, and other slides once there are results."""
@@ -97,13 +98,15 @@ class Stage(QComboBox):
             if any_results and state is not self.current:
                 state.layer.visible = False
 
-    def _select(self, state: SlideState | None) -> None:
+    def _select(self, state: SlideState | None, *, fit: bool = True) -> None:
         former, self.current = self.current, state
         self.clear()
         self.addItems([other.layer.name for other in self.states])
         if state:
             self.setCurrentIndex(self.states.index(state))
             state.advance()
+        if state and state is not former and fit:
+            fit_view(self.viewer, state.layer)
         if state is not former:
             self.switched.emit()
         self.changed.emit()

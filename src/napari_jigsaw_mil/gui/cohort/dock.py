@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import QLineEdit
@@ -60,7 +59,7 @@ class CohortDock(Dock):
 
     def _build(self) -> None:
         self.form = form = Form(self, "predict")
-        self.summary, self.table = Text(), CohortTable()
+        self.summary, self.table, self.question = Text(), CohortTable(), Text()
         self.run_button = button(
             "Predict", "Score every slide in the folder.", self.guarded(self._predict)
         )
@@ -68,8 +67,8 @@ class CohortDock(Dock):
             "Review a run…", "Open a run's held-out results, worst errors first.", self._ask_run
         )
         self.agree, self.disagree = (
-            button(word.title(), f"Record that you {word}.", partial(self._review, review=word))
-            for word in ("agree", "disagree")
+            button(word, f"{word} with the prediction.", partial(self._review, review=word.lower()))
+            for word in ("Agree", "Disagree")
         )
         self.next_button = button("Next", "Open the next slide (key N).", self.open_next)
         self.comment = QLineEdit(placeholderText="Comment")
@@ -87,6 +86,7 @@ class CohortDock(Dock):
             self.status,
             self.summary,
             self.table,
+            self.question,
             parts.row(self.agree, self.disagree, self.next_button),
             self.comment,
             self.export_button,
@@ -159,6 +159,7 @@ class CohortDock(Dock):
 
     def _on_selection(self) -> None:
         entry = self.table.selected()
+        self.question.say(f"Is the prediction for {entry.source.slide_id} right?" if entry else "")
         for widget in (self.agree, self.disagree, self.comment):
             widget.setEnabled(entry is not None)
         for widget in (self.next_button, self.export_button):
@@ -198,9 +199,6 @@ class CohortDock(Dock):
         last, self._layer = self._layer, self.viewer.add_image(layer[0], **layer[1])
         discard(self.viewer, *([] if last is None else [last]))
         self.viewer.canvas.overlays.scale_bar.visible = True
-        camera, extent = self.viewer.scene.camera, self._layer.extent.world
-        camera.center = tuple(extent.mean(0))
-        camera.zoom = 0.95 * (self.viewer.canvas.size / np.ptp(extent, axis=0)).min()
         analyse.form.assign(self._options)
         analyse.run(entry.model)
 

@@ -9,9 +9,10 @@ from qtpy.QtWidgets import QAbstractItemView, QTableWidget, QTableWidgetItem
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.gui.choices import ModelChoice
 from napari_jigsaw_mil.gui.parts import tooltip
+from napari_jigsaw_mil.gui.titles import with_titles
 from napari_jigsaw_mil.pipeline.reviews import Reviews
 
-_WIDTHS_PX = {"Slide": 92, "Prediction": 76, "p": 44, "Label": 64, "Review": 64, "Note": 400}
+_WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 44, "Label": 54, "Review": 60, "Note": 400}
 _ENTRY = Qt.ItemDataRole.UserRole
 
 
@@ -32,6 +33,7 @@ class CohortTable(QTableWidget):
         self.setToolTip(
             tooltip("Double-click a row to open the slide with its maps. Click a heading to sort.")
         )
+        self.horizontalHeaderItem(2).setToolTip("The probability of the predicted class.")
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
@@ -64,7 +66,7 @@ class CohortTable(QTableWidget):
 
     def _add_row(self, data: dict[str, Any], review: str) -> None:
         self.insertRow(row := self.rowCount())
-        name, note = data["slide_id"], data.get("note")
+        name, note = data["slide_id"], with_titles(data.get("note", ""))
         answer = data.get("prediction", data.get("status"))
         cells = (name, answer, data.get(f"prob_{answer}"), data.get("label"), review, note)
         for column, value in enumerate(cells):

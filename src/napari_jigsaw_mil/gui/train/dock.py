@@ -118,6 +118,7 @@ class TrainDock(Dock):
     def _on_event(self, event: Any) -> None:
         if isinstance(event, Step | Note):
             return
+        self.status.advance(event.epoch / event.planned_epochs)
         self.epochs = [*(epoch for epoch in self.epochs if epoch.model == event.model), event]
         if not self.curves.job.busy and time.monotonic() - self._drawn_at > _REDRAW_S:
             self._drawn_at = time.monotonic()

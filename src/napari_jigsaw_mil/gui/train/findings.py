@@ -24,7 +24,7 @@ class Findings(QWidget):
         self.problem, self.estimate = Text(), Text()
         self.preview = QLabel(alignment=Qt.AlignmentFlag.AlignCenter)
         self.preview.setToolTip(tooltip("The tiles that would be taken from one slide."))
-        parts.stack(self, self.counts, self.notes, self.problem, self.preview, self.estimate)
+        parts.stack(self, self.problem, self.counts, self.estimate, self.preview, self.notes)
         self.job.happened.connect(self._on_finding)
         self.job.failed.connect(self.fail)
 
@@ -46,7 +46,7 @@ class Findings(QWidget):
             self._warn(explain(error))
 
     def _warn(self, text: str) -> None:
-        self.problem.say(f"{self.problem.text()} {text}".strip(), alert=True)
+        self.problem.relay(f"{self.problem.text()} {text}".strip(), alert=True)
 
     def _on_checked(self, _result: None) -> None:
         self.estimate.say(self.estimate.text().replace(_CHECKING, ""))
@@ -59,7 +59,7 @@ class Findings(QWidget):
                 self.columns_found.emit(names)
             case survey.Census(counts, notes):
                 self.counts.say("\n".join(counts))
-                self.notes.say(" ".join(notes))
+                self.notes.relay(" ".join(notes))
             case Note(text):
                 self._warn(text)
             case survey.Unscaled():

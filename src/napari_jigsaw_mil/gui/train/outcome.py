@@ -1,12 +1,14 @@
 """The figures of a finished run or comparison, and the ways to go on from there."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QWidget
 
+from napari_jigsaw_mil.cohort.matching import listing
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.charts import Chart
 from napari_jigsaw_mil.gui.launch import open_dock
@@ -24,7 +26,6 @@ class Outcome(QWidget):
         super().__init__()
         self.viewer = viewer
         self.runs: list[Run] = []
-        self._differences: list[str] = []
         self.trained = parts.combo("The compared models, best first.")
         self.place, self.metrics, self.cautions = Text(), Text(), Text()
         self.chart = Chart()
@@ -34,9 +35,11 @@ class Outcome(QWidget):
         )
         self.report_button = button("Open report", "Open it in the browser.", self._open_report)
         buttons = parts.row(self.use_button, self.review_button, self.report_button)
-        parts.stack(
-            self, self.place, self.trained, self.metrics, buttons, self.cautions, self.chart
-        )
+        self.ranking = Text()
+        table = button("Open table", "The comparison with its caption.", self._open_table)
+        self._comparison = parts.column(self.ranking, table, parts.labelled(("Show", self.trained)))
+        shown = (self.metrics, buttons, self.cautions, self.chart)
+        parts.stack(self, self.place, self._comparison, *shown)
         self.trained.currentIndexChanged.connect(self._show_run)
         self.hide()
 
@@ -47,18 +50,15 @@ class Outcome(QWidget):
     def present(self, result: "Run | Comparison") -> None:
         from napari_jigsaw_mil.pipeline.runs import Run
 
+        compared = not isinstance(result, Run)
         if isinstance(result, Run):
-            self.runs, self._differences = [result], [""]
+            self.runs = [result]
         else:
-            rows = list(result.table.itertuples())
-            self.runs = [result.runs[row.model] for row in rows]
-            self._differences = [""] + [
-                f"Against the best: {row.difference:+.3f}, corrected p = {row.p_adjusted:.2g}"
-                for row in rows[1:]
-            ]
+            self.runs = [result.runs[name] for name in result.table["model"]]
+            self.ranking.say(_ranking(result.table))
+        self._comparison.setVisible(compared)
         self.trained.clear()
         self.trained.addItems([run.metrics["model"] for run in self.runs])
-        self.trained.setVisible(len(self.runs) > 1)
         self.show()
 
     def _show_run(self, index: int) -> None:
@@ -71,11 +71,11 @@ class Outcome(QWidget):
         metrics, classes = run.metrics, run.metrics["classes"]
         title = f"{metrics['evaluated_on'].capitalize()}, with 95% intervals:"
         lines = ["  ".join(row) for row in metric_rows(metrics) if row[0] not in _IN_REPORT_ONLY]
-        self.metrics.say("\n".join([title, *lines, self._differences[index]]).strip())
+        self.metrics.say("\n".join([title, *lines]))
         cautions = list(metrics["cautions"])
-        if left_out := len(run.record["left_out"]):
-            cautions.append(f"{left_out} slides were left out: see the report.")
-        self.cautions.say(" ".join(cautions), alert=True)
+        if left_out := list(run.record["left_out"]):
+            cautions.insert(0, f"Left out: {listing(left_out, 3)}. The report says why.")
+        self.cautions.relay("\n".join(cautions), alert=True)
         self.place.say(f"Saved in {run.folder}")
         for widget in (self.use_button, self.review_button):
             widget.setEnabled(run.model_path.exists())
@@ -84,7 +84,14 @@ class Outcome(QWidget):
             self.chart.plot(partial(draw, scored=run.scored, classes=classes))
 
     def _open_report(self) -> None:
-        QDesktopServices.openUrl(QUrl.fromLocalFile(str(self._run.folder / "report.html")))
+        self._browse(self._run.folder / "report.html")
+
+    def _open_table(self) -> None:
+        self._browse(self._run.folder.parent / "comparison.html")
+
+    def _browse(self, page: Path) -> None:
+        QDesktopServices.openUrl(QUrl.fromLocalFile(str(page)))
+        self.place.say(f"If no browser opens, the page is {page}")
 
     def _use(self) -> None:
         analyse = open_dock(self.viewer, "Analyse")
@@ -93,3 +100,16 @@ class Outcome(QWidget):
 
     def _review(self) -> None:
         open_dock(self.viewer, "Cohort").open_run(self._run.folder)
+
+
+def _ranking(table: Any) -> str:
+    metric, title = ("auc", "AUC") if "auc" in table else ("r2", "R²")
+    best, *others = table.to_dict("records")
+    lines = [
+        f"{title}, and its difference from the highest:",
+        f"{best['model']}  {best[metric]:.3f}",
+    ]
+    for row in others:
+        gap = f"{row['difference']:+z.3f}, corrected p = {row['p_adjusted']:.2g}"
+        lines.append(f"{row['model']}  {row[metric]:.3f} ({gap})")
+    return "\n".join(lines)

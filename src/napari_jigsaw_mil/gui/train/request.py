@@ -1,5 +1,6 @@
 """What the Train dock's form asks for, as a command or as work for a thread."""
 
+import os
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -43,6 +44,7 @@ class Request:
 
 
 def folder_beside(slides: Path) -> Path:
-    """Return the first folder beside the slides that holds no finished run."""
-    beside = (slides.with_name(f"{slides.name}-run{number}") for number in count(1))
+    """Return the first folder that holds no finished run: beside the slides, or else at home."""
+    parent = slides.parent if os.access(slides.parent, os.W_OK) else Path.home()
+    beside = (parent / f"{slides.name}-run{number}" for number in count(1))
     return next(path for path in beside if not path.exists() or Workspace.is_unfinished(path))

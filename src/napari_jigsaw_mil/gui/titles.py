@@ -1,0 +1,33 @@
+"""What the docks call each option."""
+
+import re
+
+from napari_jigsaw_mil.verbs import options_of
+
+_TITLES = {
+    "mpp": "Tile µm/px",
+    "slide_mpp": "Slide µm/px",
+    "training_mpp": "Training µm/px",
+    "jigsaw_lambda": "Jigsaw λ",
+    "target": "Predict",
+    "patient_column": "Patient",
+    "labels": "Table",
+    "native": "Native pixels",
+}
+
+
+_OPTIONS = options_of("train") | options_of("predict")
+
+
+def title_of(option: str) -> str:
+    return _TITLES.get(option, option.replace("_", " ").capitalize())
+
+
+def with_titles(message: str) -> str:
+    """Name controls where a message of the core names flags."""
+
+    def control(flag: re.Match[str]) -> str:
+        option = flag[1].replace("-", "_")
+        return f"“{title_of(option)}”" if option in _OPTIONS else flag[0]
+
+    return re.sub(r"(?<!\S)--([a-z]+(?:-[a-z]+)*)(?=[\s,]|\.(?!\w)|$)", control, message)
