@@ -70,7 +70,7 @@ def lung_set_aside(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
 
 def prostate(work: Path, seed: int, count: int = 60, folds: int = 3) -> tuple[Path, dict[str, Any]]:
     """Bags of 100 × 50 tiles; in half, one block of 12 to 49 is tumour. Folds share no tile."""
-    folder, random, rows = work / f"prostate-{seed}", np.random.default_rng(seed), []
+    folder, random, rows = work / f"prostate-{count}-{seed}", np.random.default_rng(seed), []
     folder.mkdir(exist_ok=True)
     pools = {
         name: random.permutation(tiles)
@@ -94,6 +94,10 @@ def prostate(work: Path, seed: int, count: int = 60, folds: int = 3) -> tuple[Pa
     return folder, {"labels": folder / "labels.csv", "split_column": "fold"}
 
 
+def prostate_half(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
+    return prostate(work, seed, count=30)
+
+
 def epithelial_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
     nuclei = pd.read_csv(real_data() / "colon" / "nuclei.csv").query("type == 'epithelial'")
     centres = nuclei.loc[nuclei["slide_id"] == path.stem, ["x", "y"]].to_numpy() - 1
@@ -111,7 +115,16 @@ def tumour_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
 
 DATA = {
     f.__name__: f
-    for f in (breast, breast_by_batch, colon, lung, lung_development, lung_set_aside, prostate)
+    for f in (
+        breast,
+        breast_by_batch,
+        colon,
+        lung,
+        lung_development,
+        lung_set_aside,
+        prostate,
+        prostate_half,
+    )
 }
 TILE_LABELS = {"colon": epithelial_tiles, "prostate": tumour_tiles}
 

@@ -31,8 +31,7 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     ):
         status, text = cli(*shlex.split(command))
         assert status == 0, text
-    for code in blocks(page, "python"):
-        exec(code, {})
+    exec("".join(blocks(page, "python")), {})
 
 
 def test_a_new_model_takes_one_file_and_one_line(tmp_path, monkeypatch):

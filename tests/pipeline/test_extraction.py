@@ -183,7 +183,8 @@ def test_every_real_slide_works_or_says_why_not(data, extract):
     }
     assert "not a brightfield" in table["note"]["test3-DAPI-2-(387)"]
     assert table["note"].str.contains("--slide-mpp").sum() == 6
-    assert (extract(data / "slides", mpp=4, slide_mpp=2)[0]["status"] == "ok").sum() == 9
+    statuses = extract(data / "slides", mpp=4, slide_mpp=2)[0]["status"].value_counts()
+    assert statuses.to_dict() == {"ok": 7, "no tissue": 2, "failed": 1}  # Two are test patterns.
 
 
 def test_a_40x_scan_gives_the_features_of_tiatoolboxs_read(data):

@@ -294,7 +294,7 @@ def test_a_comparison_comes_with_a_caption_that_stands_alone(tmp_path):
     comparison = jm.compare(cohort, tmp_path / "c", "jigsaw-cnn,abmilp", repeats=5, **options)
     for fact in (
         "Prediction of grade on 23 slides",
-        "1 more slides had no label",
+        "for lack of a label or of features: 1.",
         "2-fold cross-validation, grouped by patient and site and repeated 5 times",
         "trained for 2 epochs",
         "no value below 0.0625",

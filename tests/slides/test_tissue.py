@@ -165,3 +165,7 @@ def test_faint_walls_enclose_fat_but_a_tint_and_noise_are_glass():
 
 def test_the_edge_of_a_small_image_is_tiled():
     assert cells(tissue(2 * EDGE + 70, 2 * EDGE + 30)) == block(range(3), range(2))
+
+
+def test_a_blank_image_of_one_tile_has_no_tissue():
+    assert cells(glass(EDGE, EDGE)) == set()

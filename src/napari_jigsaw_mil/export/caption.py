@@ -1,5 +1,6 @@
 """The caption of a comparison: all that a reader needs to judge its figures."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ def caption(
         *_design(metrics, record["settings"]),
         *_statistics(metrics, rows),
         *_models([row["model"] for row in rows]),
-        *metrics["cautions"],
+        *(re.sub(r": give --.*", ".", caution) for caution in metrics["cautions"]),
     ]
     return " ".join(sentences)
 
@@ -28,7 +29,7 @@ def _cohort(metrics: Mapping[str, Any], record: Mapping[str, Any]) -> Iterator[s
         slides += f" ({', '.join(each)})"
     yield f"Prediction of {record['target'] or 'the class'} on {slides}."
     if record["left_out"]:
-        yield f"{len(record['left_out']):,} more slides had no label or no features."
+        yield f"Slides left out for lack of a label or of features: {len(record['left_out']):,}."
     if len(classes) == 2:
         yield f"The positive class is {classes[1]}."
     elif classes:

@@ -106,6 +106,7 @@ def _scale_bar(axes: Axes, width_px: float, mpp: float | None) -> None:
     unit = "µm" if mpp else "px"
     label = f"{length / 1000:g} mm" if mpp and length >= 1000 else f"{length:g} {unit}"
     size = length / (mpp or 1)
-    bar = AnchoredSizeBar(axes.transData, size, label, "upper left", frameon=False, sep=4)
+    style = {"frameon": False, "sep": 4, "borderpad": 0.8, "size_vertical": width_px / 150}
+    bar = AnchoredSizeBar(axes.transData, size, label, "upper left", **style)
     bar.set_bbox_to_anchor((0, 0), axes.transAxes)
     axes.add_artist(bar)
