@@ -113,19 +113,9 @@ def tumour_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
         return file["tumour"][:]
 
 
-DATA = {
-    f.__name__: f
-    for f in (
-        breast,
-        breast_by_batch,
-        colon,
-        lung,
-        lung_development,
-        lung_set_aside,
-        prostate,
-        prostate_half,
-    )
-}
+_IMAGES = (breast, breast_by_batch, colon)
+_FEATURES = (lung, lung_development, lung_set_aside, prostate, prostate_half)
+DATA = {data.__name__: data for data in (*_IMAGES, *_FEATURES)}
 TILE_LABELS = {"colon": epithelial_tiles, "prostate": tumour_tiles}
 
 

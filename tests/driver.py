@@ -29,13 +29,8 @@ class Driver:
 
     def choose_in_menu(self, name):
         from napari._app_model import get_app_model
-        from napari._qt._qplugins import _register_qt_actions
-        from npe2 import plugin_manager
 
-        commands, command = get_app_model().commands, f"napari-jigsaw-mil:{name}"
-        if command not in commands:  # napari's fixture leaves plugins out of the menus.
-            _register_qt_actions(plugin_manager.get_manifest("napari-jigsaw-mil"))
-        commands.execute_command(command).result()
+        get_app_model().commands.execute_command(f"napari-jigsaw-mil.{name.lower()}").result()
         self.idle(0.05)
 
     def open(self, path):
