@@ -15,6 +15,7 @@ from .pipeline.train import compare as compare
 from .pipeline.train import train as train
 from .progress import Progress as Progress
 from .slides.opening import open_slide as open_slide
+from .training.model import Dependency as Dependency
 from .training.model import Model as Model
 from .training.model import Prediction as Prediction
 from .training.model_file import load_model as load_model

@@ -132,7 +132,8 @@ assert main(sys.argv[1:]) == 2
     assert "The disk is full" in python(
         code, "extract", LESION_SLIDE, "--out", tmp_path / "out", "--cache", tmp_path
     )
-    assert not [*tmp_path.rglob("*.h5"), *tmp_path.rglob("*.partial")]
+    assert not [*tmp_path.glob("out/*"), *tmp_path.glob("features/*"), *tmp_path.rglob("*.partial")]
+    assert all(len(jm.read_features(piece)) for piece in tmp_path.glob("pieces/*"))
     assert jm.extract(LESION_SLIDE, tmp_path / "out", cache=tmp_path)["status"][0] == "ok"
 
 

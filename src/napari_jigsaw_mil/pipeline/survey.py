@@ -44,9 +44,7 @@ class Census:
 
 @dataclass(frozen=True)
 class Unscaled:
-    """Slides that need a scale."""
-
-    slide_ids: list[str]
+    """Some slides need a scale."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ def _usable(
             f"{len(names)} slides have no scale ({listing(names, 2)}). Give their µm/px, or use "
             "native pixels."
         )
-        progress.show(Unscaled(names))
+        progress.show(Unscaled())
     if unreadable:
         progress.note(f"{len(unreadable)} slides cannot be read. {unreadable[0]}")
     return usable

@@ -43,18 +43,17 @@ class Experiment:
 class FoldResult:
     """A fold's network, and what it says of ``bags``: its own test bags and any `TEST` set.
 
-    ``top_tiles`` and ``top_scores`` give, for each bag and class, the tile that contributes most.
+    ``top_tiles`` gives, for each bag and class, the tile that contributes most.
     """
 
     network: Network
     bags: np.ndarray
     logits: np.ndarray
     top_tiles: np.ndarray
-    top_scores: np.ndarray
     curve: list[Epoch]
 
 
-_ARRAYS = ("bags", "logits", "top_tiles", "top_scores")
+_ARRAYS = ("bags", "logits", "top_tiles")
 
 
 def fold_file(folder: Path, job: tuple[int, int]) -> Path:
@@ -96,10 +95,8 @@ def read_fold(experiment: Experiment, folder: Path, job: tuple[int, int]) -> Fol
     """Read what `train_fold` stored."""
     tensors, stored = read_tensors(fold_file(folder, job))
     network = restore_network(experiment.architecture, under("network.", tensors))
-    bags, logits, tiles, scores = (tensors[name].numpy() for name in _ARRAYS)
-    return FoldResult(
-        network, bags, logits, tiles, scores, [Epoch(**epoch) for epoch in stored["curve"]]
-    )
+    bags, logits, tiles = (tensors[name].numpy() for name in _ARRAYS)
+    return FoldResult(network, bags, logits, tiles, [Epoch(**epoch) for epoch in stored["curve"]])
 
 
 @dataclass(frozen=True)

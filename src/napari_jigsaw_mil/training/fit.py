@@ -53,7 +53,7 @@ class Epoch:
     epoch: int
     loss: float
     held_out_loss: float | None
-    planned_epochs: int | None = None
+    planned_epochs: int
 
 
 def fit(
@@ -199,8 +199,8 @@ class _Learner:
 
 def evaluate(
     network: Network, store: BagStore, bags: np.ndarray, progress: Progress
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return (n, C) logits of whole bags, and for each class the top tile and its contribution."""
+) -> tuple[Tensor, Tensor]:
+    """Return (n, C) logits of whole bags, and for each class the tile that contributes most."""
     network.eval()
     logits, tops = [], []
     with torch.no_grad():
@@ -209,9 +209,8 @@ def evaluate(
             batch = replace(pack([store[bag] for bag in group]), check=progress.check)
             output = network(batch)
             logits.append(output.logits)
-            tops += [part.max(0) for part in output.contributions.split(batch.sizes)]
-    values, tiles = (torch.stack(column).cpu() for column in zip(*tops, strict=True))
-    return torch.cat(logits).cpu(), tiles, values
+            tops += [part.argmax(0) for part in output.contributions.split(batch.sizes)]
+    return torch.cat(logits).cpu(), torch.stack(tops).cpu()
 
 
 def tiles_per_bag(architecture: Architecture, training: Training) -> int:
