@@ -45,7 +45,7 @@ def filled(cells: list[str]) -> int:
 
 def _tidy(rows: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:
     cleaned = (
-        (line, ["" if c is None else str(c).strip().strip("\ufeff\u200b\x1a") for c in cells])
+        (line, ["" if c is None else str(c).strip().strip("\ufeff\u200b\x1a\0") for c in cells])
         for line, cells in rows
     )
     return list(islice((row for row in cleaned if any(row[1])), MAX_ROWS + 1))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from napari_jigsaw_mil.encoders.runtimes import Engine, Features, PixelEngine, c
 from napari_jigsaw_mil.encoders.weights import encoder_entry, starting_weights, weights_file
 from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.recipe import Recipe
-from napari_jigsaw_mil.settings import Runtime
+from napari_jigsaw_mil.settings import Runtime, Tiling
 
 _LOADING = threading.Lock()
 
@@ -43,11 +43,9 @@ def load_encoder(recipe: Recipe, runtime: Runtime) -> Encoder:
         return Encoder(PixelEngine(), tiling.tile_px, flips=False)
     precision = "int8" if recipe.int8 else runtime.precision.replace("int8", "auto")
     input_px = encoder_entry(tiling.encoder).input_px or tiling.tile_px
+    any_tiling = replace(recipe, tiling=Tiling(tiling.encoder))
     with _LOADING:
-        weights = weights_file(recipe, runtime.weights)
-        engine = _engine(
-            tiling.encoder, weights, recipe.weights_sha256, input_px, runtime.device, precision
-        )
+        engine = _engine(any_tiling, runtime.weights, input_px, runtime.device, precision)
     return Encoder(engine, input_px, tiling.flips)
 
 
@@ -61,7 +59,8 @@ def starting_state(name: str, local: Path | None) -> dict[str, Any] | None:
 
 @lru_cache(2)
 def _engine(
-    name: str, weights: Path, _sha256: str, input_px: int, device: str, precision: str
+    recipe: Recipe, weights: Path | None, input_px: int, device: str, precision: str
 ) -> Engine:
-    network = load_network(name, encoder_entry(name), weights)
+    name = recipe.tiling.encoder
+    network = load_network(name, encoder_entry(name), weights_file(recipe, weights))
     return choose_engine(network, input_px, pick_device(device), precision)

@@ -124,7 +124,8 @@ class FeatureCache:
             path.unlink(missing_ok=True)
 
     def _piece_files(self, key: str) -> list[Path]:
-        return sorted((self.folder / "pieces").glob(f"{key}-*.h5"))
+        pieces = (self.folder / "pieces").glob("*.h5")
+        return sorted(path for path in pieces if path.name.startswith(key))
 
 
 def _readable(paths: list[Path]) -> Iterator[Bag]:
