@@ -28,6 +28,7 @@ def small_blocks(monkeypatch):
     """Make bags of a hundred tiles take the paths of large ones."""
     monkeypatch.setitem(blocks._BLOCK_VALUES, "cpu", 1)
     monkeypatch.setattr(blocks, "_MIN_QUERIES", 24)
+    monkeypatch.setattr(operations, "_MANY_TILES", 50)
 
 
 def network(name, outputs=3, width=16, **options):
@@ -286,3 +287,12 @@ def test_attention_in_single_precision_and_without_gradients_equals_the_equation
     with torch.no_grad():
         logits = net.float()(replace(batch, features=batch.features.float())).logits[0]
     close(logits.double(), expected, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["jigsaw-cnn", "sa-abmilp"])
+def test_gradients_in_single_precision_equal_the_equations(name):
+    net, batch = network(name), bag()
+    expected = torch.autograd.grad(plain_logits(net, batch)[0], list(net.parameters()))
+    logits = net.float()(replace(batch, features=batch.features.float())).logits[0]
+    for a, b in zip(torch.autograd.grad(logits[0], list(net.parameters())), expected, strict=True):
+        close(a.double(), b, atol=1e-4, rtol=1e-3)

@@ -18,7 +18,7 @@ from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.models.layers import AttentionPooling, normalised
 from napari_jigsaw_mil.models.losses import supervision
 from napari_jigsaw_mil.models.neighbours import lay_out, neighbour_table
-from napari_jigsaw_mil.models.operations import convolve, gelu
+from napari_jigsaw_mil.models.operations import convolve, gelu, linear
 from napari_jigsaw_mil.settings import Training
 
 
@@ -44,7 +44,7 @@ class Jigsaw(Network):
         if shuffle is None:
             return output
         gaps = z.index_select(0, shuffle) - self.mix(h.index_select(0, shuffle), table, batch)
-        disorder = gaps.square().sum(1) @ batch.uniform(z) / (2 * len(batch.sizes))
+        disorder = torch.linalg.vecdot(gaps, gaps) @ batch.uniform(z) / (2 * len(batch.sizes))
         return replace(output, disorder=disorder)
 
     def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
@@ -89,7 +89,7 @@ class ConvBlock(nn.Module):
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
         around = convolve(normalised(h), self.kernel.flatten(0, 1), table)
-        return h + self.pointwise(gelu(around + self.bias))
+        return linear(self.pointwise, gelu(around.add_(self.bias))).add_(h)
 
 
 class JigsawCnn(Jigsaw):

@@ -53,7 +53,7 @@ class Kernel(nn.Module):
         if self.name == "inverse-quadratic":
             return inner.reciprocal_()
         if self.name == "module":
-            return _power(inner, alpha / 2) - (k[:, -1] + EPSILON) ** (alpha / 2)
+            return _power_less(inner, alpha / 2, (k[:, -1] + EPSILON) ** (alpha / 2))
         return inner
 
     def weights(self, q: Tensor, k: Tensor) -> Tensor:
@@ -69,11 +69,11 @@ class Kernel(nn.Module):
         return attend(self.scores, *self.prepare(q, k), self.alpha, values, check)
 
 
-def _power(x: Tensor, power: Tensor) -> Tensor:
-    """Return ``max(x, ε) ** power`` in fewer passes than torch's own. It overwrites x."""
+def _power_less(x: Tensor, power: Tensor, less: Tensor) -> Tensor:
+    """Return ``max(x, ε) ** power − less`` in fewer passes than torch's own. It overwrites x."""
     if torch.is_grad_enabled():
-        return _Power.apply(x, power)
-    return x.clamp_min_(EPSILON).log_().mul_(LOG2_E * power).exp2_()
+        return _Power.apply(x, power) - less
+    return x.clamp_min_(EPSILON).log_().mul_(LOG2_E * power).exp2_().sub_(less)
 
 
 class _Power(torch.autograd.Function):

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.models.batch import Batch
-from napari_jigsaw_mil.models.operations import tanh
+from napari_jigsaw_mil.models.operations import linear, tanh
 
 
 class Embedding(nn.Module):
@@ -39,7 +39,7 @@ class Embedding(nn.Module):
         return self._projected(x)
 
     def _projected(self, x: Tensor) -> Tensor:
-        h = self.project(x).relu()
+        h = linear(self.project, x).relu_()
         return normalised(h) if self.normalises else h
 
 
@@ -64,7 +64,7 @@ class AttentionPooling(nn.Module):
         self.w = nn.Linear(self.v.out_features, 1, bias=False)
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
-        return self.from_hidden(self.v(z), batch)
+        return self.from_hidden(linear(self.v, z), batch)
 
     def from_hidden(self, hidden: Tensor, batch: Batch) -> Tensor:
         return batch.softmax(self.w(tanh(hidden)).squeeze(1))

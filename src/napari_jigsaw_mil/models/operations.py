@@ -10,6 +10,7 @@ from torch import Tensor
 LOG2_E = math.log2(math.e)
 _GATHERED_VALUES = 2**24
 _FEW_NEIGHBOURS = 50_000
+_MANY_TILES = 2048
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -18,6 +19,13 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     if plain or not torch.backends.mkldnn.is_available():
         return a @ b
     return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+
+
+def linear(layer: torch.nn.Linear, x: Tensor) -> Tensor:
+    """Return ``layer(x)``. Only a large bag repays oneDNN for compiling a kernel of its size."""
+    if x.is_cpu and len(x) >= _MANY_TILES:
+        return _Linear.apply(x, layer.weight, layer.bias)
+    return layer(x)
 
 
 def tanh(x: Tensor) -> Tensor:
@@ -38,6 +46,19 @@ def convolve(h: Tensor, weight: Tensor, table: Tensor) -> Tensor:
 def negative_manhattan(q: Tensor, k: Tensor) -> Tensor:
     """Return ``−‖q_j − k_i‖₁`` as (M, N)."""
     return _Manhattan.apply(q, k.T) if q.is_cpu else -torch.cdist(q, k, p=1)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return product(x, weight.T).add_(bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        (x, weight), gradient = ctx.saved_tensors, gradients[0]
+        to_x = product(gradient, weight) if ctx.needs_input_grad[0] else None
+        return to_x, product(gradient.T, x), gradient.sum(0)
 
 
 class _Convolution(torch.autograd.Function):

@@ -129,6 +129,8 @@ def _grown(mask: Mask, cells: int) -> Mask:
 
 def _tidied(mask: Mask, walls: Mask, tile_cells: float) -> Mask:
     """Drop dust, and fill the cells of fat beside the rest, but no larger hole."""
+    if mask.all():
+        return mask
     mask = remove_small_objects(mask, max_size=int(tile_cells**2 / 16), connectivity=2)
     mask = _closed(mask)
     filled = remove_small_holes(_closed(mask | walls), max_size=int(2 * tile_cells**2))
