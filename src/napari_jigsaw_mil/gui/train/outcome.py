@@ -76,7 +76,8 @@ class Outcome(QWidget):
         if left_out := list(run.record["left_out"]):
             cautions.insert(0, f"Left out: {listing(left_out, 3)}. The report says why.")
         self.cautions.relay("\n".join(cautions), alert=True)
-        self.place.say(f"Saved in {run.folder}")
+        self.place.say(f"Saved in {run.folder.name}. Hover for the whole path.")
+        self.place.setToolTip(parts.tooltip(str(run.folder)))
         for widget in (self.use_button, self.review_button):
             widget.setEnabled(run.model_path.exists())
         draw = plots.roc if classes else plots.scatter
