@@ -4,10 +4,19 @@ None derives from ``RuntimeError``, which napari's generator workers swallow.
 """
 
 import errno
+from collections.abc import Sequence
 
 
 class JigsawError(Exception):
     """Something that the user can put right. The message names the fault and the remedy."""
+
+
+class AmbiguousError(JigsawError):
+    """The input has several readings. Setting ``option`` to one of ``choices`` settles it."""
+
+    def __init__(self, message: str, option: str = "", choices: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.option, self.choices = option, tuple(choices)
 
 
 class SetupError(JigsawError):

@@ -1,10 +1,12 @@
 """Declare and check options. The options themselves are in `settings`."""
 
+import csv
+import io
 import math
 import numbers
 import os
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
@@ -18,9 +20,24 @@ def option(
     *,
     within: tuple[float, float] | None = None,
     choices: Collection[str] = (),
+    several: bool = False,
 ) -> Any:
-    """Declare one option."""
-    return field(default=default, metadata={"help": help, "within": within, "choices": choices})
+    """Declare one option. With ``several``, it is a list of names: see `split_names`."""
+    metadata = {"help": help, "within": within, "choices": choices, "several": several}
+    return field(default=default, metadata=metadata)
+
+
+def split_names(text: str) -> list[str]:
+    """Split a list at its commas. A name that has a comma stands in double quotes."""
+    names = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
+    return [name.strip() for name in names if name.strip()]
+
+
+def join_names(names: Iterable[object]) -> str:
+    """Undo `split_names`."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(names)
+    return text.getvalue()
 
 
 def flag(name: str) -> str:
@@ -57,6 +74,8 @@ def _checked(entry: Field[Any], value: Any) -> Any:
         Path: (str, os.PathLike),
         str: (str, int),
     }
+    if entry.metadata["several"] and isinstance(value, list | tuple):
+        value = join_names(value)
     if not isinstance(value, accepted.get(kind, kind)):
         raise JigsawError(f"{flag(entry.name)} must be of type {kind.__name__}, not {value!r}.")
     # Absolute, because the workers of a cluster have working folders of their own.

@@ -85,7 +85,14 @@ class Labelling(Options):
     points: Path | None = option(
         None, "Table of slide, x and y in level-0 pixels: a tile is centred on each point."
     )
+    sheet: str | None = option(None, "Sheet of a workbook that holds the table.")
+    encoding: str | None = option(
+        None, "Text encoding of tables that are not Unicode, such as gbk, cp1251 or mac-roman."
+    )
     target: str | None = option(None, "Column to predict.")
+    classes: str | None = option(
+        None, "Use only these labels, separated by commas. Other slides are left out.", several=True
+    )
     id_column: str | None = option(None, "Column of slide names.")
     patient_column: str | None = option(None, "Column of patients.")
     patient_pattern: str | None = option(
@@ -175,7 +182,9 @@ class Training(Options):
         within=(1, 1000),
     )
     augment: str = option(
-        ",".join(AUGMENTATIONS), "Trained encoders: the augmentations to use, or none."
+        ",".join(AUGMENTATIONS),
+        "Trained encoders: the augmentations to use, or none.",
+        several=True,
     )
     instance_norm: bool = option(
         False, "Trained encoders: standardise each tile's pixels by themselves."

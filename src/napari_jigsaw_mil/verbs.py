@@ -9,7 +9,7 @@ from dataclasses import Field, fields
 from typing import Any
 
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.options import Options, flag
+from napari_jigsaw_mil.options import Options, flag, join_names
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Predicting, Runtime, Tiling, Training
 
 VERBS: dict[str, tuple[type[Options], ...]] = {
@@ -21,12 +21,12 @@ VERBS: dict[str, tuple[type[Options], ...]] = {
 }
 # Options of a verb's groups that would do nothing there.
 _IDLE = {
-    "extract": {"target", "patient_bags"},
+    "extract": {"target", "classes", "patient_bags"},
     "compare": {"model"},
     "predict": {"patient_bags"},
     "analyse": {
         *("maps", "annotation_store", "patients", "overwrite", "scheduler"),
-        *("target", "patient_bags"),
+        *("target", "classes", "patient_bags"),
     },
 }
 
@@ -55,6 +55,8 @@ def command_line(
     for name, value in options.items():
         if value == defaults.get(name):
             continue
+        if isinstance(value, list | tuple):
+            value = join_names(value)
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         elif str(value).startswith("-"):

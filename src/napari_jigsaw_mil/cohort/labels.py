@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from napari_jigsaw_mil.cohort.class_folders import folder_labels
 from napari_jigsaw_mil.cohort.classes import class_key
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.cohort.inference import folder_labels, infer_target
+from napari_jigsaw_mil.cohort.inference import infer_target
 from napari_jigsaw_mil.cohort.matching import (
     Match,
     SlideIndex,
@@ -29,13 +30,26 @@ from napari_jigsaw_mil.settings import PLAUSIBLE_MPP, Evaluation, Labelling
 
 @dataclass(frozen=True)
 class Member:
-    """A slide of a cohort. ``label`` is text for classes and a number for regression."""
+    """A slide of a cohort.
+
+    Attributes
+    ----------
+    label
+        Text for classes, and a number for regression.
+    links
+        Every identifier of the slide's patient or case. Slides that share one are one patient.
+    label_from, patient_from
+        Where each came from, in words. Without a label, ``label_from`` says why there is none.
+    """
 
     source: Source
     label: str | float | None = None
     patient: str | None = None
     group: str | None = None
     split: str | None = None
+    links: tuple[str, ...] = ()
+    label_from: str = ""
+    patient_from: str = ""
 
     @property
     def patient_id(self) -> str:

@@ -14,7 +14,7 @@ import shapely
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.export.raster import Raster
-from napari_jigsaw_mil.export.tables import tile_table
+from napari_jigsaw_mil.export.tile_table import tile_table
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.training.model import Prediction
 

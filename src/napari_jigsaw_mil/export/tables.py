@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 from napari_jigsaw_mil import files
-from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.training.metrics import Scored
-from napari_jigsaw_mil.training.model import Prediction
 
 _FORMULA = re.compile(r"\s*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -68,15 +66,3 @@ def patient_means(slides: pd.DataFrame, keys: list[str], classes: Sequence[str])
     if "label" in slides:
         patients["label"] = grouped["label"].first().where(grouped["label"].nunique() == 1)
     return patients.reset_index()
-
-
-def tile_table(bag: Bag, prediction: Prediction) -> pd.DataFrame:
-    """Return a row per tile: its place in level-0 pixels, attention, scores and contributions."""
-    x, y = np.asarray(bag.coords).T
-    columns = {"x": x, "y": y, "size": bag.tile_size, "attention": prediction.attention}
-    for kind, values in (("score", prediction.scores), ("contribution", prediction.contributions)):
-        columns |= {
-            f"{kind}_{name}": column.astype(np.float32)
-            for name, column in zip(prediction.columns, values.T, strict=True)
-        }
-    return pd.DataFrame(columns)

@@ -15,7 +15,8 @@ from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export import annotations
 from napari_jigsaw_mil.export.shading import headline
-from napari_jigsaw_mil.export.tables import tile_table, write_csv
+from napari_jigsaw_mil.export.tables import write_csv
+from napari_jigsaw_mil.export.tile_table import tile_table
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.pipeline.area import Area, annotated_area
 from napari_jigsaw_mil.pipeline.fitting import source_bag
