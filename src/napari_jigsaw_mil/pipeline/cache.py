@@ -23,11 +23,9 @@ from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.cohort.feature_file import read_features, write_features
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.files import digest
-from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.recipe import READ_METHOD, Recipe
 from napari_jigsaw_mil.settings import Runtime
 
-# To be raised by any change to how tissue is found or tiles are read.
-READ_METHOD = 2
 _HASHED_WHOLE = 64 * 2**20
 _OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{32})?\.(h5|json)|\.[0-9a-f]{32}\.partial")
 
