@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -50,6 +50,25 @@ def write(path: Path, content: bytes | memoryview | str, *, overwrite: bool) -> 
 def already_exists(path: Path) -> JigsawError:
     """Return the error for an output that is in the way."""
     return JigsawError(f"{path} already exists. Choose another place, or use --overwrite.")
+
+
+def refuse_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse an output that is also an input, under any name. No option allows that."""
+    existing = {_identity(path): path for path in outputs if path and path.exists()}
+    if not existing:
+        return
+    for path in inputs:
+        if path and path.exists() and (output := existing.get(_identity(path))):
+            raise JigsawError(
+                f"{output} is an input of this job, and would be replaced by its output. "
+                "Write to another place."
+            )
+
+
+def _identity(path: Path) -> object:
+    """Know a file through links and letter case. Some network disks give files no number."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
 def check_writable(folder: Path) -> None:

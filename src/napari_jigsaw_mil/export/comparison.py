@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from napari_jigsaw_mil.export.caption import caption
-from napari_jigsaw_mil.export.report import METRIC_NAMES, metric_text
+from napari_jigsaw_mil.export.report import METRIC_NAMES, headline_metric, metric_text
 
 Rows = Sequence[Mapping[str, Any]]
 Metrics = Mapping[str, Mapping[str, Any]]
@@ -56,7 +56,7 @@ def _with_bounds(metrics: Mapping[str, Any]) -> dict[str, float | None]:
 def _cells(row: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, str]:
     cells = {"Model": row["model"]}
     cells |= {METRIC_NAMES[n]: metric_text(metrics, n) for n in _IN_PAPER if n in metrics}
-    difference = "Δ AUC" if "auc" in metrics else "Δ R²"
+    difference = f"Δ {headline_metric(metrics)[1]}"
     if "p_adjusted" not in row:
         return cells | {difference: "reference"}
     bound = "≤" if row["p_is_floor"] else ""

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
@@ -42,6 +42,12 @@ class TopTile:
     slide_id: str
     place: str
     pixels: Pixels | None
+
+
+def headline_metric(metrics: Container[str]) -> tuple[str, str]:
+    """Return the key and the title of the metric that ranks models."""
+    name = "auc" if "auc" in metrics else "r2"
+    return name, METRIC_NAMES[name]
 
 
 def metric_text(metrics: Mapping[str, Any], name: str) -> str:
