@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance
+from napari_jigsaw_mil.cohort.encoder_names import from_slideflow, from_trident
 from napari_jigsaw_mil.errors import JigsawError
 
 MAX_FEATURE_VALUES = 4_000_000_000
@@ -59,7 +60,8 @@ def read_hdf5(path: Path, file: h5py.File) -> Bag:
         # TRIDENT's magnifications are buckets: 20x stands for about 0.5 µm/px.
         tile_um = 10 * float(described["patch_size"]) / float(power)
     size = _level_0_size(described) or _level_0_size(_clam_patches(path))
-    return Bag(features, coords, size, None, Provenance(encoder=encoder, tile_um=tile_um))
+    provenance = Provenance(encoder=from_trident(encoder), tile_um=tile_um)
+    return Bag(features, coords, size, None, provenance)
 
 
 def _level_0_size(attributes: Mapping[str, Any]) -> int | None:
@@ -118,8 +120,7 @@ def read_tensor(path: Path) -> Bag:
     with np.load(index) as arrays:
         centres = arrays[arrays.files[0]]
     settings = json.loads(config.read_bytes()) if config.exists() else {}
-    extractor, tile_um = settings.get("extractor"), settings.get("tile_um")
-    encoder = extractor.get("class") if isinstance(extractor, dict) else extractor
+    encoder, tile_um = from_slideflow(settings.get("extractor")), settings.get("tile_um")
     provenance = Provenance(
         encoder=encoder, tile_um=tile_um if isinstance(tile_um, int | float) else None
     )
