@@ -60,7 +60,7 @@ def main(out: Path, work: Path) -> None:
     ui.settle()
     ui.double_click_row(cohort.table, 0)
     ui.settle()
-    ui.press(cohort.agree)
+    ui.press(cohort.verdict.agree)
     analyse.outcome.controls.map.setCurrentText("Tile score")
     save("cohort")
     ui.viewer.close()

@@ -6,7 +6,7 @@ import numpy as np
 from qtpy.QtCore import QEvent, QPoint, QPointF, Qt, QTimer
 from qtpy.QtGui import QMouseEvent, QWheelEvent
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QMessageBox
+from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox
 
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.jobs import Job
@@ -78,6 +78,18 @@ class Driver:
         assert field.isVisible(), "a user could not type here"
         field.clear()
         QTest.keyClicks(field, str(text))
+
+    def pick(self, combo, text):
+        """Choose from a drop-down's open list."""
+        assert combo.isVisible() and combo.isEnabled(), "a user could not choose here"
+        combo.showPopup()
+        combo.view().setCurrentIndex(combo.model().index(combo.findText(text), 0))
+        QTest.keyClick(combo.view(), Qt.Key.Key_Return)
+
+    def save_to(self, monkeypatch, path):
+        """Give a file, or its folder, to the dialogs that ask where to export."""
+        monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(path), ""))
+        monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(path.parent))
 
     def answer(self, choice):
         """Press a button of the message box that is about to open."""

@@ -1,6 +1,15 @@
 import pytest
+from support import feature_cohort
 
+import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.pipeline.doctor import has_display
+
+
+@pytest.fixture(scope="session")
+def bags_run(tmp_path_factory):
+    """A run on eight small bags, which lie beside it in the folder ``in``."""
+    folder = tmp_path_factory.mktemp("bags")
+    return jm.train(feature_cohort(folder / "in", (4, 4)), folder / "run", folds=2, epochs=1)
 
 
 @pytest.fixture

@@ -24,13 +24,6 @@ def analysed(ui, run):
     held.clear()  # napari checks that nothing keeps its viewer alive.
 
 
-def save_to(monkeypatch, path):
-    monkeypatch.setattr("qtpy.QtWidgets.QFileDialog.getSaveFileName", lambda *_: (str(path), ""))
-    monkeypatch.setattr(
-        "qtpy.QtWidgets.QFileDialog.getExistingDirectory", lambda *_: str(path.parent)
-    )
-
-
 def centre_of(ui, slide, overlay, tile):
     return ui.on_screen(slide, *(overlay.coords[tile] + overlay.size / 2))
 
@@ -65,7 +58,7 @@ def test_the_widget_exports_what_the_command_does(ui, analysed, run, cli, tmp_pa
     _, dock, _ = analysed
     assert dock.outcome.result.headline.text().startswith("lesion, probability ")
     assert visible_maps(ui.viewer)[0].startswith("Tile score: lesion")
-    save_to(monkeypatch, tmp_path / "widget.csv")
+    ui.save_to(monkeypatch, tmp_path / "widget.csv")
     ui.press(dock.outcome.export_csv)
     ui.press(dock.outcome.export_maps)
     ui.settle()
@@ -211,7 +204,7 @@ def test_brush_and_shapes_change_the_prediction_and_are_recorded(
         )
     )
     assert (rerun(ui, dock).prediction.label, encoded()) == ("normal", 0)
-    save_to(monkeypatch, tmp_path / "p.csv")
+    ui.save_to(monkeypatch, tmp_path / "p.csv")
     ui.press(dock.outcome.export_csv)
     assert (
         "the tissue mask was corrected; drawn regions were left out"
@@ -367,7 +360,7 @@ def test_a_layers_name_cannot_lead_its_maps_out_of_the_folder(ui, run, tmp_path,
     image = tifffile.imread(LESION_SLIDE)
     ui.viewer.add_image(image, name="../a:b", rgb=True, scale=(0.5, 0.5), units="um")
     dock = ui.analyse(run.model_path)
-    save_to(monkeypatch, tmp_path / "maps" / "any")
+    ui.save_to(monkeypatch, tmp_path / "maps" / "any")
     ui.press(dock.outcome.export_maps)
     ui.settle()
     assert list(tmp_path.rglob("*.png")) == [tmp_path / "maps" / ".._a_b.png"]
@@ -393,7 +386,7 @@ def test_the_picked_tile_outlasts_a_second_run(ui, analysed):
 @pytest.mark.parametrize("agreed", [False, True])
 def test_maps_are_replaced_only_if_the_user_agrees(ui, analysed, tmp_path, monkeypatch, agreed):
     (tmp_path / "synthetic_53.png").write_text("mine")
-    save_to(monkeypatch, tmp_path / "any")
+    ui.save_to(monkeypatch, tmp_path / "any")
     ui.answer("Yes" if agreed else "No")
     ui.press(analysed[1].outcome.export_maps)
     ui.settle()

@@ -8,7 +8,7 @@ from typing import Any
 
 from magicgui import widgets
 from qtpy.QtCore import QObject, QSettings, Signal
-from qtpy.QtWidgets import QWidget
+from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
 from napari_jigsaw_mil.errors import JigsawError
@@ -18,12 +18,26 @@ from napari_jigsaw_mil.options import flag, kind_of
 from napari_jigsaw_mil.verbs import options_of
 
 AUTOMATIC = "(automatic)"
-_TABLES = "Tables (*.csv *.tsv *.txt *.xlsx *.xlsm);;All files (*)"
+_TABLES = "Tables (*.csv *.tsv *.txt *.xlsx *.xlsm *.gz *.zip);;All files (*)"
+_TABLE_OPTIONS = ("labels", "slide_table", "points")
 COLUMNS = ("target", "id_column", "patient_column", "group_column", "split_column")
-# Carried over to other slides unseen, these would give wrong results or replace files.
-_FORGOTTEN = {
-    *("slide_mpp", "training_mpp", "native", "slide_table", "points"),
-    *("positive", "patient_pattern", *COLUMNS, "out", "overwrite"),
+# Carried over unseen to other inputs, these would give wrong results or replace files.
+_OF_THE_LABELS = ("positive", "classes")
+_OF_THE_SHEET = (*COLUMNS, *_OF_THE_LABELS)
+_OF_THE_TABLE = ("sheet", "encoding", *_OF_THE_SHEET)
+OF_THE_SLIDES = (
+    *("slide_mpp", "native", "slide_table", "points", "patient_pattern", "overwrite"),
+    *_OF_THE_TABLE,
+)
+_FORGOTTEN = {*OF_THE_SLIDES, "training_mpp", "out"}
+# The options that hold only while an input stays the same.
+_DEPENDENTS = {
+    "folder": OF_THE_SLIDES,
+    "labels": _OF_THE_TABLE,
+    "slide_table": _OF_THE_TABLE,
+    "sheet": _OF_THE_SHEET,
+    "target": _OF_THE_LABELS,
+    "model": ("training_mpp", "native", "target", "classes"),
 }
 
 
@@ -38,11 +52,13 @@ class Form(QObject):
     """The options of one verb. `section` makes controls for some; `values` reads all of those."""
 
     changed = Signal(str)
+    cleared = Signal(list)
 
     def __init__(self, parent: QObject, verb: str) -> None:
         super().__init__(parent)
         self._fields = options_of(verb)
         self._verb = verb
+        self._in_use: set[str] = set()
         self.controls: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -58,6 +74,10 @@ class Form(QObject):
     def option(self, name: str) -> tuple[str, QWidget]:
         entry = self._fields[name]
         control = self._add(name, _control(entry), f"{entry.metadata['help']} ({flag(name)})")
+        if name in _TABLE_OPTIONS:
+            # magicgui's own dialog would start in the working folder.
+            self[name].choose_btn.changed.disconnect()
+            self[name].choose_btn.changed.connect(lambda *_: self._ask_table(name))
         return title_of(name), control
 
     def path(self, name: str, tip: str, mode: str, pattern: str | None = None) -> QWidget:
@@ -83,13 +103,50 @@ class Form(QObject):
     def assign(self, options: Mapping[str, Any]) -> None:
         """Set those options that have a control here."""
         for name in options.keys() & self.controls.keys():
-            holder, value = getattr(self[name], "line_edit", self[name]), options[name]
+            holder, value = _holder(self[name]), options[name]
+            if name in COLUMNS and value not in holder.choices:
+                holder.choices = [*holder.choices, value]
             holder.value = value if isinstance(value, bool) else str(value)
+
+    def reset(self, names: Sequence[str]) -> None:
+        self.assign({name: self._blank(name) for name in names})
+
+    def submit(self) -> dict[str, Any]:
+        """Return `values`, and clear those that belong to an input once that is replaced."""
+        values = self.values()
+        paths = [name for name in self.controls if name not in self._fields and self.chosen(name)]
+        # Among the options, "model" is an architecture, on which no answer depends.
+        self._in_use = {*paths, *(values.keys() - {"model"})}
+        return values
 
     def offer_columns(self, columns: Sequence[str]) -> None:
         for control in (self.controls[name] for name in COLUMNS if name in self.controls):
-            if tuple(control.choices[1:]) != tuple(columns):
-                control.choices = [AUTOMATIC, *columns]
+            offered = tuple(dict.fromkeys([AUTOMATIC, *columns, control.value]))
+            if tuple(control.choices) != offered:
+                control.choices = offered
+
+    def _ask_table(self, name: str) -> None:
+        near = (self.chosen(name), self.chosen("folder"))
+        start = next((path for path in near if path and path.exists()), "")
+        chosen, _ = QFileDialog.getOpenFileName(
+            self[name].native, "Choose a table", str(start), _TABLES
+        )
+        if chosen:
+            self.assign({name: chosen})
+
+    def _blank(self, name: str) -> object:
+        default = self._fields[name].default
+        return AUTOMATIC if name in COLUMNS else "" if default is None else default
+
+    def _clear_dependents(self, changed: str) -> None:
+        if changed not in self._in_use:
+            return
+        self._in_use.remove(changed)
+        # Only what was used: an option that was set since then is meant for the new input.
+        if stale := [name for name in _DEPENDENTS.get(changed, ()) if name in self._in_use]:
+            self._in_use -= set(stale)
+            self.reset(stale)
+            self.cleared.emit(stale)
 
     def _value(self, entry: Field[Any]) -> Any:
         kind = kind_of(entry)
@@ -106,7 +163,7 @@ class Form(QObject):
     def _add(self, name: str, control: Any, tip: str) -> QWidget:
         self.controls[name] = control
         control.tooltip = tooltip(tip)
-        holder, key = getattr(control, "line_edit", control), f"{self._verb}/{name}"
+        holder, key = _holder(control), f"{self._verb}/{name}"
         if name not in _FORGOTTEN and memory().contains(key):
             with suppress(ValueError, TypeError):  # The choice may no longer be on offer.
                 holder.value = memory().value(key, type=type(holder.value))
@@ -115,9 +172,15 @@ class Form(QObject):
             if name not in _FORGOTTEN:
                 memory().setValue(key, value)
             self.changed.emit(name)
+            self._clear_dependents(name)
 
         holder.changed.connect(on_change)
         return control.native
+
+
+def _holder(control: Any) -> Any:
+    """Return the widget that holds a control's value: of a file chooser, its text."""
+    return getattr(control, "line_edit", control)
 
 
 def _file_edit(mode: str, pattern: str | None = None) -> Any:
@@ -133,8 +196,7 @@ def _control(entry: Field[Any]) -> Any:
     if kind is bool:
         return widgets.CheckBox(value=entry.default, text="")
     if kind is Path:
-        is_table = name in {"labels", "slide_table", "points"}
-        return _file_edit("d" if name == "cache" else "r", _TABLES if is_table else None)
+        return _file_edit("d" if name == "cache" else "r")
     if kind is int and entry.default is not None:
         low, high = entry.metadata["within"]
         return widgets.SpinBox(value=entry.default, min=low, max=high)

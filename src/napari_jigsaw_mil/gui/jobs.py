@@ -17,7 +17,7 @@ from typing import Any
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QProgressBar, QWidget
 
-from napari_jigsaw_mil.errors import Cancelled, JigsawError, explain
+from napari_jigsaw_mil.errors import AmbiguousError, Cancelled, JigsawError, explain
 from napari_jigsaw_mil.gui.parts import Text, button, row, stack
 from napari_jigsaw_mil.progress import Progress, Step
 
@@ -49,6 +49,7 @@ class Job(QObject):
         self._events: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._progress = Progress()
         self._done: Handler | None = None
+        self._cancelled = False
         self.thread_: threading.Thread | None = None
 
     @property
@@ -57,6 +58,7 @@ class Job(QObject):
 
     def start(self, work: Callable[[Progress], object], done: Handler) -> None:
         self.cancel()
+        self._cancelled = False
         events: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._events, self._progress, self._done = events, Progress(events.put), done
         self.thread_ = threading.Thread(
@@ -66,6 +68,7 @@ class Job(QObject):
         self._timer.start(_POLL_MS)
 
     def cancel(self) -> None:
+        self._cancelled = True
         self._progress.cancel()
 
     def _drain(self) -> None:
@@ -83,6 +86,8 @@ class Job(QObject):
         self.ended.emit()
         if event.error is None:
             done(event.result)
+        elif self._cancelled and isinstance(event.error, AmbiguousError):
+            self.failed.emit(Cancelled())  # The question is about work that is no longer wanted.
         else:
             self.failed.emit(event.error)
 

@@ -52,6 +52,9 @@ class Gallery(QWidget):
 
     def fill(self, overlay: Overlay, column: int) -> None:
         """Show the tiles of a result, unless they are on show already."""
+        if (overlay.revision, column) == self._shown:
+            return
+        self._shown = (overlay.revision, column)
         evidence = overlay.prediction.contributions[:, column]
         ranked = np.argsort(evidence)
         best, worst = ranked[::-1][:PARTNERS], ranked[:PARTNERS]
@@ -62,10 +65,6 @@ class Gallery(QWidget):
             for button, tile in zip(buttons, tiles, strict=False)
         }
         corners, size = overlay.coords[list(self._tiles.values())].tolist(), overlay.size
-        shown = (overlay.slide.unique_id, size, corners, list(self._tiles))
-        if shown == self._shown:
-            return
-        self._shown = shown
         for button in self.findChildren(QToolButton):
             button.setEnabled(button in self._tiles)
             if button not in self._tiles:

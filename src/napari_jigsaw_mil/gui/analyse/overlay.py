@@ -40,7 +40,10 @@ class Look:
 
 
 class Overlay:
-    """``analysis`` is None while the result is provisional."""
+    """``analysis`` is None while the result is provisional.
+
+    ``revision`` is a new object for each result and each picked tile.
+    """
 
     def __init__(self, viewer: Any, slide: Any, title: str) -> None:
         self.viewer, self.slide, self.title = viewer, slide, title
@@ -48,6 +51,7 @@ class Overlay:
         self.marks: Any = None
         self.analysis: Analysis | None = None
         self.dependency: Dependency | None = None
+        self.revision = object()
         self._marked: Dependency | None = None
         self._picked: np.ndarray | None = None
         self._barred: set[str] = set()
@@ -77,6 +81,7 @@ class Overlay:
 
     def _point_at(self, tile: int) -> None:
         self.dependency = self.analysis.dependency(tile) if self.analysis else None
+        self.revision = object()
         self._painted.pop("Dependency", None)
 
     def partners(self) -> np.ndarray:

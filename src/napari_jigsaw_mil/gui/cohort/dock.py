@@ -6,35 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeySequence, QShortcut
-from qtpy.QtWidgets import QLineEdit
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
 from napari_jigsaw_mil.gui.cohort.table import CohortTable, Entry
+from napari_jigsaw_mil.gui.cohort.verdicts import VerdictPanel
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.forms import Form
 from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.gui.launch import open_dock
-from napari_jigsaw_mil.gui.parts import Text, button, tooltip
+from napari_jigsaw_mil.gui.parts import Text, button
 from napari_jigsaw_mil.gui.placement import discard
+from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.reader import LayerData, slide_layer
 from napari_jigsaw_mil.pipeline.reviews import Reviews
-from napari_jigsaw_mil.progress import Progress, Step
+from napari_jigsaw_mil.progress import Progress
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.pipeline.runs import Run
 
-_ADVANCED = (
-    "slide_mpp",
-    "training_mpp",
-    "native",
-    "labels",
-    "device",
-    "precision",
-    "weights",
-    "cache",
+_LABELS = (
+    *("labels", "target", "classes", "sheet", "encoding", "id_column"),
+    *("patient_column", "patient_pattern", "slide_table"),
 )
+_ADVANCED = ("slide_mpp", "training_mpp", "native", "device", "precision", "weights", "cache")
 
 
 class CohortDock(Dock):
@@ -48,7 +44,9 @@ class CohortDock(Dock):
         self._build()
         self.status.job.happened.connect(self._on_event)
         self.opener.failed.connect(self.status.fail)
-        self.comment.textEdited.connect(lambda text: self._review(comment=text))
+        self.status.job.failed.connect(self._on_failure)
+        self.verdict.failed.connect(self.status.fail)
+        self.verdict.changed.connect(self.table.mark_selected)
         self.table.cellDoubleClicked.connect(lambda row, _column: self.open_row(row))
         self.table.itemSelectionChanged.connect(self._on_selection)
         shortcut = QShortcut(QKeySequence("N"), self.table)
@@ -59,20 +57,15 @@ class CohortDock(Dock):
 
     def _build(self) -> None:
         self.form = form = Form(self, "predict")
-        self.summary, self.table, self.question = Text(), CohortTable(), Text()
+        self.summary, self.table, self.question = Text(), CohortTable(), Question(form)
         self.run_button = button(
             "Predict", "Score every slide in the folder.", self.guarded(self._predict)
         )
         self.open_button = button(
             "Review a run…", "Open a run's held-out results, worst errors first.", self._ask_run
         )
-        self.agree, self.disagree = (
-            button(word, f"{word} with the prediction.", partial(self._review, review=word.lower()))
-            for word in ("Agree", "Disagree")
-        )
         self.next_button = button("Next", "Open the next slide (key N).", self.open_next)
-        self.comment = QLineEdit(placeholderText="Comment")
-        self.comment.setToolTip(tooltip("Saved as you type, and exported with the table."))
+        self.verdict = VerdictPanel(self.next_button)
         self.export_button = button(
             "Export CSV…", "Save the table with your reviews.", self.guarded(self._export)
         )
@@ -81,14 +74,14 @@ class CohortDock(Dock):
                 ("Slides", form.path("folder", "The folder of slides, searched recursively.", "d")),
                 ("Model", form.path("model", MODEL_TIP, "r", "*.safetensors")),
             ),
-            parts.folded("Advanced", "Scale, labels, device and cache.", form.section(*_ADVANCED)),
+            parts.folded("Labels", "Known labels, to score the model by.", form.section(*_LABELS)),
+            parts.folded("Advanced", "Scale, device and cache.", form.section(*_ADVANCED)),
             parts.row(self.run_button, self.open_button),
             self.status,
+            self.question,
             self.summary,
             self.table,
-            self.question,
-            parts.row(self.agree, self.disagree, self.next_button),
-            self.comment,
+            self.verdict,
             self.export_button,
             stretch=self.table,
         )
@@ -99,7 +92,7 @@ class CohortDock(Dock):
         folder, model = self.form.chosen("folder"), self.form.chosen("model")
         if not folder or not model:
             raise JigsawError("Choose a folder of slides and a model first.")
-        options = self.form.values()
+        options = self.form.submit()
 
         def work(progress: Progress) -> Any:
             from napari_jigsaw_mil.pipeline.predict import predict
@@ -109,14 +102,20 @@ class CohortDock(Dock):
         self._reset(ModelChoice.of(model), options)
         self.status.start("Loading the model…", work, self._on_predicted)
 
-    def _reset(self, model: ModelChoice, options: dict[str, Any]) -> None:
+    def _reset(self, model: ModelChoice, options: dict[str, Any]) -> Reviews:
         self.reviews, self._model, self._options = Reviews.of(Path(model.key)), model, options
         self.table.empty()
         self.summary.say("")
+        self.question.withdraw()
+        return self.reviews
+
+    def _on_failure(self, error: BaseException) -> None:
+        if self.question.ask(error, self.guarded(self._predict)):
+            self.status.message.say("")
 
     def _on_event(self, event: Any) -> None:
-        if not isinstance(event, Step) and self._model and hasattr(event, "row"):
-            self._add([Entry(event.source, event.row, self._model)])
+        if self._model and self.reviews and hasattr(event, "row"):
+            self._add([Entry(event.source, event.row, self._model, self.reviews)])
 
     def _on_predicted(self, table: Any) -> None:
         from napari_jigsaw_mil.export.report import metric_rows
@@ -142,36 +141,24 @@ class CohortDock(Dock):
         )
 
     def _show_run(self, run: "Run") -> None:
-        self._reset(ModelChoice.of(run.model_path), run.encoder_options)
+        reviews = self._reset(ModelChoice.of(run.model_path), run.encoder_options)
         slides = sorted(run.record["slides"], key=lambda slide: -slide["error"])
-        self._add([_held_out_entry(run, slide) for slide in slides])
+        self._add([_held_out_entry(run, slide, reviews) for slide in slides])
         self.summary.say(
             "Held-out results, worst first. "
             "Each slide opens with the fold model that did not see it."
         )
 
     def _add(self, entries: list[Entry]) -> None:
-        if self.reviews:
-            self.table.add(entries, self.reviews)
+        self.table.add(entries)
         self._on_selection()
 
     # Reviewing
 
     def _on_selection(self) -> None:
-        entry = self.table.selected()
-        self.question.say(f"Is the prediction for {entry.source.slide_id} right?" if entry else "")
-        for widget in (self.agree, self.disagree, self.comment):
-            widget.setEnabled(entry is not None)
+        self.verdict.present(self.table.selected())
         for widget in (self.next_button, self.export_button):
             widget.setEnabled(self.table.rowCount() > 0)
-        comment = self.reviews.get(entry.source)["comment"] if entry and self.reviews else ""
-        if comment != self.comment.text():
-            self.comment.setText(comment)
-
-    def _review(self, **change: str) -> None:
-        if (entry := self.table.selected()) and self.reviews:
-            self.guarded(partial(self.reviews.update, entry.source, **change))()
-            self.table.mark_selected(self.reviews.get(entry.source)["review"])
 
     def open_next(self) -> None:
         if (row := self.table.currentRow() + 1) < self.table.rowCount():
@@ -209,7 +196,7 @@ class CohortDock(Dock):
             self.status.message.say(f"Saved {path}")
 
 
-def _held_out_entry(run: "Run", slide: dict[str, Any]) -> Entry:
+def _held_out_entry(run: "Run", slide: dict[str, Any], reviews: Reviews) -> Entry:
     key, title = f"{run.model_path}:{slide['fold']}", f"{run.folder.name}, fold {slide['fold']}"
     model = ModelChoice(key, title, partial(run.unseen_by, slide))
-    return Entry(run.source(slide), run.row(slide), model)
+    return Entry(run.source(slide), run.row(slide), model, reviews)

@@ -7,10 +7,11 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QAbstractItemView, QTableWidget, QTableWidgetItem
 
 from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.choices import ModelChoice
 from napari_jigsaw_mil.gui.parts import tooltip
 from napari_jigsaw_mil.gui.titles import with_titles
-from napari_jigsaw_mil.pipeline.reviews import Reviews
+from napari_jigsaw_mil.pipeline.reviews import Judged, Reviews
 
 _WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 44, "Label": 54, "Review": 60, "Note": 400}
 _ENTRY = Qt.ItemDataRole.UserRole
@@ -18,11 +19,25 @@ _ENTRY = Qt.ItemDataRole.UserRole
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the table: a slide, its row of the CSV, and the model that scored it."""
+    """A row of the table: a slide, its row of the CSV, its model and that model's reviews."""
 
     source: Source
     row: dict[str, Any]
     model: ModelChoice
+    reviews: Reviews
+
+    @property
+    def judged(self) -> Judged:
+        return Judged.of(self.row)
+
+    def review(self) -> str:
+        """Return the verdict on this prediction, or a sign that selecting the row tells more."""
+        try:
+            verdicts = self.reviews.verdicts(self.source)
+        except (JigsawError, OSError):
+            return "(error)"
+        own = verdicts.get(self.judged)
+        return own.review if own and own.review else "(earlier)" if None in verdicts else ""
 
 
 class CohortTable(QTableWidget):
@@ -48,21 +63,25 @@ class CohortTable(QTableWidget):
         self._entries = []
         self.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
 
-    def add(self, entries: list[Entry], reviews: Reviews) -> None:
+    def add(self, entries: list[Entry]) -> None:
         self.setSortingEnabled(False)  # Or rows would move while they are being filled.
         for entry in entries:
-            self._add_row(entry.row, reviews.get(entry.source)["review"])
+            self._add_row(entry.row, entry.review())
             self._entries.append(entry)
         self.setSortingEnabled(True)
 
     def entry(self, row: int) -> Entry:
         return self._entries[self.item(row, 0).data(_ENTRY)]
 
+    def cell(self, row: int, heading: str) -> QTableWidgetItem:
+        return self.item(row, list(_WIDTHS_PX).index(heading))
+
     def selected(self) -> Entry | None:
         return self.entry(self.currentRow()) if self.selectedItems() else None
 
-    def mark_selected(self, review: str) -> None:
-        self.item(self.currentRow(), list(_WIDTHS_PX).index("Review")).setText(review)
+    def mark_selected(self) -> None:
+        if entry := self.selected():
+            self.cell(self.currentRow(), "Review").setText(entry.review())
 
     def _add_row(self, data: dict[str, Any], review: str) -> None:
         self.insertRow(row := self.rowCount())

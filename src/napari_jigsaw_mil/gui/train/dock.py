@@ -15,6 +15,7 @@ from napari_jigsaw_mil.gui.charts import Chart
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.forms import Form
 from napari_jigsaw_mil.gui.parts import button, tooltip
+from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.train.findings import Findings
 from napari_jigsaw_mil.gui.train.outcome import Outcome
 from napari_jigsaw_mil.gui.train.request import Request, folder_beside
@@ -44,11 +45,15 @@ class TrainDock(Dock):
             "Copy command", "Copy the same job as a command line.", self.guarded(self._copy)
         )
         buttons = parts.row(self.start_button, self.copy_button)
-        self.fill(self.inputs, buttons, self.status, self.findings, self.curves, self.outcome)
+        self.question = Question(self.form)
+        results = (self.findings, self.curves, self.outcome)
+        self.fill(self.inputs, buttons, self.status, self.question, *results)
         self.form.changed.connect(self._on_change)
         self.rivals.itemChanged.connect(lambda _: self._on_change("model"))
         self.findings.columns_found.connect(self.form.offer_columns)
         self.findings.scale_needed.connect(partial(self.scale.expand, animate=False))
+        self.findings.job.failed.connect(self._on_check_failed)
+        self.status.job.failed.connect(self._on_start_failed)
         self.status.job.happened.connect(self._on_event)
         self.status.job.ended.connect(partial(self._lock, False))
         self._on_change("labels")
@@ -69,7 +74,7 @@ class TrainDock(Dock):
         return parts.column(main, self.columns, rest, self.scale, rivals, advanced)
 
     def _request(self) -> Request:
-        folder, options = self.form.chosen("folder"), self.form.values()
+        folder, options = self.form.chosen("folder"), self.form.submit()
         if folder is None:
             raise JigsawError("Choose the folder of slides first.")
         items = map(self.rivals.item, range(self.rivals.count()))
@@ -80,6 +85,7 @@ class TrainDock(Dock):
     def _on_change(self, name: str) -> None:
         self.columns.setVisible(self.form.chosen("labels") is not None)
         if name != "out":
+            self.findings.job.cancel()  # What it finds, or asks, would be about the old inputs.
             self.settle.start(_SETTLE_MS)
 
     def _check(self) -> None:
@@ -94,6 +100,16 @@ class TrainDock(Dock):
         except JigsawError as error:
             self.findings.fail(error)
 
+    def _on_check_failed(self, error: BaseException) -> None:
+        if self.question.ask(error, partial(self.settle.start, 0)):
+            self.findings.estimate.say("")
+        else:
+            self.findings.fail(error)
+
+    def _on_start_failed(self, error: BaseException) -> None:
+        if self.question.ask(error, self.guarded(self._start)):
+            self.status.message.say("")
+
     def _copy(self) -> None:
         QApplication.clipboard().setText(self._request().command())
         self.status.message.say("The command is on the clipboard.")
@@ -101,6 +117,7 @@ class TrainDock(Dock):
     def _start(self) -> None:
         request, self.epochs = self._request(), []
         self.settle.stop()
+        self.question.withdraw()
         self.findings.job.cancel()
         self.findings.hide()
         self.outcome.hide()

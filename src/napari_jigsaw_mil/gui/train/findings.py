@@ -26,7 +26,6 @@ class Findings(QWidget):
         self.preview.setToolTip(tooltip("The tiles that would be taken from one slide."))
         parts.stack(self, self.problem, self.counts, self.estimate, self.preview, self.notes)
         self.job.happened.connect(self._on_finding)
-        self.job.failed.connect(self.fail)
 
     def reset(self, hint: str = "") -> None:
         self.job.cancel()
