@@ -22,9 +22,11 @@ contributions:
   readers:
     - command: napari-jigsaw-mil.read
       accepts_directories: true
-      filename_patterns: ["*.tiff", "*.tif", "*.btf", "*.tf8", "*.qptiff", "*.svs", "*.ndpi", "*.mrxs",
-        "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.png", "*.jpg", "*.jpeg", "*.bmp", "*.zarr",
-        "*.dcm", "*.jp2"]
+      filename_patterns: ["*.tiff", "*.tif", "*.btf", "*.tf2", "*.tf8", "*.qptiff", "*.ptif",
+        "*.svs", "*.scn", "*.ndpi", "*.mrxs", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.avs",
+        "*.czi", "*.png", "*.jpg", "*.jpeg", "*.jpe", "*.jfif", "*.bmp", "*.webp", "*.gif",
+        "*.avif", "*.ppm", "*.pgm", "*.pnm", "*.tga", "*.jp2", "*.jpx", "*.jpf", "*.j2k", "*.j2c",
+        "*.jpc", "*.dcm", "*.dicom", "*.zarr"]
   sample_data:
     - command: napari-jigsaw-mil.sample
       key: synthetic_slide

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from napari_jigsaw_mil.errors import JigsawError, ScaleError
 from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.scene import Scene
+
+NOTABLE_MARKER_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,21 @@ class Provenance:
     slide_size: tuple[int, int] | None = None
     origin: tuple[int, int] = (0, 0)
     damaged_tiles: int = 0
+    marker_share: float = 0.0
+    scenes: tuple[Scene, ...] = ()
+    scale_note: str = ""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What to tell the user. Slides that are alike give the same sentences."""
+        notes = [self.damage_note, self.scale_note]
+        if self.marker_share >= NOTABLE_MARKER_SHARE:
+            notes.append(f"{self.marker_share:.0%} of the stained area was left out as marker.")
+        if len(self.scenes) > 1:
+            notes.append("The file holds several scenes, which were read as one slide.")
+        if any(not scene.has_square_pixels for scene in self.scenes):
+            notes.append("The file's pixels are not square, and were resampled.")
+        return tuple(filter(None, notes))
 
     @property
     def damage_note(self) -> str:
@@ -36,6 +54,7 @@ class Provenance:
             k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
         }
         values["recipe"] = stored["recipe"] and Recipe.from_dict(stored["recipe"])
+        values["scenes"] = tuple(Scene(**scene) for scene in stored.get("scenes", ()))
         return cls(**values)
 
 

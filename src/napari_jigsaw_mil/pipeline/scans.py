@@ -1,12 +1,13 @@
 """A slide on its way to features: identified by content, and opened only if that is needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
+from napari_jigsaw_mil.cohort.bag import Provenance
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.pipeline.cache import FeatureCache, fingerprint
@@ -72,6 +73,22 @@ class Scan:
             known = {"mpp": self.slide.mpp}
             self.cache.remember_scale(self.content, self.slide.mpp)
         return known["mpp"] or self.runtime.slide_mpp
+
+    @property
+    def scale_note(self) -> str:
+        """What to tell the user where ``--slide-mpp`` and the file disagree."""
+        return ""
+
+    def describe(self, provenance: Provenance) -> Provenance:
+        """Add what the slide says of itself."""
+        slide = self.slide
+        return replace(
+            provenance,
+            slide_mpp=self.mpp,
+            slide_size=slide.size,
+            origin=slide.origin,
+            scenes=slide.scenes,
+        )
 
     def tissue(self, tiling: Tiling, progress: Progress) -> tuple[Lattice, Tissue]:
         """Return the slide's lattice and its tissue as detected."""

@@ -55,7 +55,7 @@ def _open(path: Path, for_display: bool) -> Slide:
             slide = _open_tiff(path, stack, for_display)
             slide.close = stack.pop_all().close
             return slide
-    if suffix in formats.VENDOR:
+    if suffix in (*formats.VENDOR, ".scn"):
         return toolbox.open_with_openslide(path)
     raise JigsawError(
         f"{path.name} is not in a format that can be read. Convert it to pyramidal OME-TIFF, "

@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_jigsaw_mil.errors import DamagedRegionError, JigsawError
 from napari_jigsaw_mil.pixels import Pixels, resize
+from napari_jigsaw_mil.scene import Scene
 
 # A level up to this much coarser than asked is enlarged, which spares four times the pixels.
 LEVEL_TOLERANCE = 1.08
@@ -46,6 +47,8 @@ class Slide:
     scale_fault: str = "its file records no scale"
     origin: tuple[int, int] = (0, 0)
     close: Callable[[], object] = field(default=lambda: None)
+    scenes: tuple[Scene, ...] = ()
+    doubted_mpp: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +60,11 @@ class Slide:
     def size(self) -> tuple[int, int]:
         """Level-0 (width, height)."""
         return self.levels[0].width, self.levels[0].height
+
+    @property
+    def boxes(self) -> list[tuple[int, int, int, int]]:
+        """Level-0 (x, y, width, height) of each scene. Between them is nothing but white."""
+        return [(s.x, s.y, s.width, s.height) for s in self.scenes] or [(0, 0, *self.size)]
 
     def level_for(self, downsample: float) -> Level:
         """Return the coarsest level that is fine enough."""
