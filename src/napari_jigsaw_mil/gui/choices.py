@@ -17,6 +17,7 @@ class ModelChoice:
 
     key: str
     title: str
+    file: Path
     load: Callable[[], "Model"]
 
     @classmethod
@@ -29,4 +30,5 @@ class ModelChoice:
 
             return load_model(file)
 
-        return cls(str(file), file.parent.name if file.stem == "model" else file.stem, load)
+        title = file.parent.name if file.stem == "model" else file.stem
+        return cls(str(file), title, file, load)

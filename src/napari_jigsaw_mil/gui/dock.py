@@ -1,7 +1,8 @@
 """What the three docks share: they scroll, and their work stops when they close."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QEvent, QObject, QSize, Qt, QTimer
@@ -16,8 +17,11 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_jigsaw_mil import files
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.gui.forms import Form
 from napari_jigsaw_mil.gui.jobs import Job, JobBar
+from napari_jigsaw_mil.gui.reader import SOURCE_KEY
 from napari_jigsaw_mil.threads import share_cores
 
 WIDTH_PX = 340
@@ -28,8 +32,18 @@ def _undo_all(actions: list[Callable[[], object]], *_: object) -> None:
         actions.pop()()
 
 
+def _layer_files(viewer: Any) -> Iterator[Path | None]:
+    for layer in viewer.layers:
+        if layer.source.path:
+            yield Path(layer.source.path)
+        if source := layer.metadata.get(SOURCE_KEY):
+            yield from (source.slide, source.features)
+
+
 class Dock(QScrollArea):
     """A column of controls, with a job bar."""
+
+    form: Form
 
     def __init__(self, viewer: Any, *, per_tile: bool = False) -> None:
         super().__init__()
@@ -72,6 +86,19 @@ class Dock(QScrollArea):
                 self.status.fail(error)
 
         return run
+
+    def input_files(self) -> list[Path | None]:
+        """Return the files that this dock reads, or that its results came from."""
+        return [*self.form.paths()]
+
+    def refuse_inputs(self, outputs: Iterable[Path]) -> None:
+        """Refuse to export over the file of any layer, or the input of any of our docks."""
+        docks = {
+            self,
+            *(w for w in self.viewer.window.dock_widgets.values() if isinstance(w, Dock)),
+        }
+        inputs = [path for dock in docks for path in dock.input_files()]
+        files.refuse_inputs(outputs, [*inputs, *_layer_files(self.viewer)])
 
     def timer(self, action: Callable[[], object]) -> QTimer:
         """Return a timer that runs an action once after each start."""

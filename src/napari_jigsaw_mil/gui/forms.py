@@ -19,7 +19,7 @@ from napari_jigsaw_mil.verbs import options_of
 
 AUTOMATIC = "(automatic)"
 _TABLES = "Tables (*.csv *.tsv *.txt *.xlsx *.xlsm *.gz *.zip);;All files (*)"
-_TABLE_OPTIONS = ("labels", "slide_table", "points")
+TABLE_OPTIONS = ("labels", "slide_table", "points")
 COLUMNS = ("target", "id_column", "patient_column", "group_column", "split_column")
 # Carried over unseen to other inputs, these would give wrong results or replace files.
 _OF_THE_LABELS = ("positive", "classes")
@@ -74,7 +74,7 @@ class Form(QObject):
     def option(self, name: str) -> tuple[str, QWidget]:
         entry = self._fields[name]
         control = self._add(name, _control(entry), f"{entry.metadata['help']} ({flag(name)})")
-        if name in _TABLE_OPTIONS:
+        if name in TABLE_OPTIONS:
             # magicgui's own dialog would start in the working folder.
             self[name].choose_btn.changed.disconnect()
             self[name].choose_btn.changed.connect(lambda *_: self._ask_table(name))
@@ -88,6 +88,11 @@ class Form(QObject):
         """Return a path, or None where its field is empty."""
         text = self[name].line_edit.value.strip().strip('"')
         return Path(text).expanduser() if text else None
+
+    def paths(self) -> list[Path]:
+        """Return every file and folder that is chosen."""
+        names = [name for name in self.controls if isinstance(self[name], widgets.FileEdit)]
+        return [path for path in map(self.chosen, names) if path]
 
     def values(self) -> dict[str, Any]:
         """Return the options that differ from their defaults."""

@@ -54,3 +54,10 @@ def discard(viewer: Any, *layers: Any) -> None:
     for layer in layers:
         if layer in viewer.layers:
             viewer.layers.remove(layer)
+
+
+def update_layer(layer: Any, **values: Any) -> None:
+    """Set only what differs: every assignment makes napari redraw."""
+    for name, value in values.items():
+        if not np.array_equal(getattr(layer, name), value):
+            setattr(layer, name, value)

@@ -7,6 +7,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.analyse.area import AreaLayers
+from napari_jigsaw_mil.gui.placement import update_layer
 
 _TOOLS: dict[str, tuple[str, Callable[[AreaLayers], None]]] = {
     "Add": ("Paint tissue that was missed.", lambda area: area.brush("paint")),
@@ -41,7 +42,7 @@ class AreaTools(QWidget):
     def tidy(self) -> None:
         """Once there is a map, the outline only hides tissue, unless it shows ink left out."""
         if self._area:
-            self._area.mask.visible = self.section.isExpanded() or self._area.has_ink
+            update_layer(self._area.mask, visible=self.section.isExpanded() or self._area.has_ink)
 
     def _use(self, tool: Callable[[AreaLayers], None]) -> None:
         if self._area:

@@ -62,6 +62,10 @@ class AnalyseDock(Dock):
         """The slide in view, with its results."""
         return self.stage.current
 
+    def input_files(self) -> list[Path | None]:
+        models = [choice.file for state in self.stage.states for choice in state.choices.values()]
+        return [*super().input_files(), *models]
+
     def use_model(self, path: Path) -> None:
         self.form["model"].value = path
 

@@ -23,7 +23,7 @@ _TURN_MS = 40
 class Outcome(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
-        self.viewer, self._status = dock.viewer, dock.status
+        self.viewer, self._status, self._dock = dock.viewer, dock.status, dock
         self._state: SlideState | None = None
         self._completer = dock.timer(self._complete)
         self.results = parts.combo("The models that have been run on this slide.")
@@ -33,7 +33,9 @@ class Outcome(QWidget):
             "Export CSV…", "Save this slide's prediction.", dock.guarded(self._export_csv)
         )
         self.export_maps = parts.button(
-            "Export maps…", "Save the tile table, GeoJSON and a figure.", self._export_maps
+            "Export maps…",
+            "Save the tile table, GeoJSON and a figure.",
+            dock.guarded(self._export_maps),
         )
         exports = parts.row(self.export_csv, self.export_maps)
         self._when_finished = parts.column(self.share, self.gallery, exports)
@@ -119,6 +121,7 @@ class Outcome(QWidget):
 
         analysis = self._analysis
         if analysis and (path := parts.ask_csv(self, f"{Path(analysis.slide_id).name}.csv")):
+            self._dock.refuse_inputs([path])
             write_prediction(analysis, path)
             self._status.message.say(f"Saved {path}")
 
@@ -128,7 +131,9 @@ class Outcome(QWidget):
             return
         if not (folder := parts.ask_folder(self, "Export maps to")):
             return
-        taken = [path.name for path in analysis.map_files(folder).values() if path.exists()]
+        outputs = analysis.map_files(folder).values()
+        self._dock.refuse_inputs(outputs)
+        taken = [path.name for path in outputs if path.exists()]
         if not taken or parts.confirm(self, f"Replace {', '.join(taken)} in {folder}?"):
             self._status.start(
                 "Writing the maps…",

@@ -9,7 +9,14 @@ from napari.utils.colormaps import Colormap
 
 from napari_jigsaw_mil.export.raster import Raster, tile_at
 from napari_jigsaw_mil.export.shading import MAPS, Shading, shade
-from napari_jigsaw_mil.gui.placement import add_quietly, discard, outlines, placed, to_level_0
+from napari_jigsaw_mil.gui.placement import (
+    add_quietly,
+    discard,
+    outlines,
+    placed,
+    to_level_0,
+    update_layer,
+)
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.pipeline.analysis import Analysis
@@ -118,13 +125,13 @@ class Overlay:
             if name == shown or (self.analysis and name in self.layers):
                 self._paint(name, look)
         for name, layer in self.layers.items():
-            _update(layer, visible=look.visible and name == shown, opacity=look.opacity)
+            update_layer(layer, visible=look.visible and name == shown, opacity=look.opacity)
         if look.visible:
             add_quietly(self.viewer, self.layers[shown])
         if shown == "Dependency" and self._marked is not self.dependency:
             self._mark()
         if self.marks is not None:
-            _update(self.marks, visible=look.visible and shown == "Dependency")
+            update_layer(self.marks, visible=look.visible and shown == "Dependency")
 
     def add_next(self, look: Look) -> bool:
         """Add one missing colour bar or layer, if any. All at once would stall the window."""
@@ -178,7 +185,7 @@ class Overlay:
         layer.data = data
         if tuple(layer.contrast_limits) != shading.limits:
             layer.contrast_limits_range = layer.contrast_limits = shading.limits
-        _update(layer, name=title, scale=transform["scale"], translate=transform["translate"])
+        update_layer(layer, name=title, scale=transform["scale"], translate=transform["translate"])
 
     def _mark(self) -> None:
         """Outline the picked tile in green and its partners in white."""
@@ -206,17 +213,10 @@ class Overlay:
 
     def hide(self) -> None:
         for layer in self._all():
-            _update(layer, visible=False)
+            update_layer(layer, visible=False)
 
     def remove(self) -> None:
         discard(self.viewer, *self._all())
 
     def _all(self) -> list[Any]:
         return [*self.layers.values(), *([] if self.marks is None else [self.marks])]
-
-
-def _update(layer: Any, **values: Any) -> None:
-    """Set only what differs: every assignment makes napari redraw."""
-    for name, value in values.items():
-        if not np.array_equal(getattr(layer, name), value):
-            setattr(layer, name, value)

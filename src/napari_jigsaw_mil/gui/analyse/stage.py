@@ -12,7 +12,7 @@ from napari_jigsaw_mil.gui.analyse.overlay import Overlay
 from napari_jigsaw_mil.gui.choices import ModelChoice
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.parts import narrow, tooltip
-from napari_jigsaw_mil.gui.placement import discard, fit_view
+from napari_jigsaw_mil.gui.placement import discard, fit_view, update_layer
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class SlideState:
     def advance(self) -> None:
         """Show the slide, and the regions drawn on it."""
         for layer in (self.layer, *(self.area.shapes.values() if self.area else ())):
-            layer.visible = True
+            update_layer(layer, visible=True)
 
     def recede(self, *, entirely: bool) -> None:
         """Hide the results other than the current one, or all that belongs to the slide."""
@@ -56,7 +56,7 @@ class SlideState:
             if entirely or overlay is not self.overlay:
                 overlay.hide()
         for layer in self.area.layers() if self.area and entirely else ():
-            layer.visible = False
+            update_layer(layer, visible=False)
 
     def remove(self, viewer: Any) -> None:
         for overlay in self.overlays.values():
@@ -96,7 +96,7 @@ class Stage(QComboBox):
         for state in self.states:
             state.recede(entirely=state is not self.current)
             if any_results and state is not self.current:
-                state.layer.visible = False
+                update_layer(state.layer, visible=False)
 
     def _select(self, state: SlideState | None, *, fit: bool = True) -> None:
         former, self.current = self.current, state

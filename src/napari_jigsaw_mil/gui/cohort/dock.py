@@ -13,7 +13,7 @@ from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
 from napari_jigsaw_mil.gui.cohort.table import CohortTable, Entry
 from napari_jigsaw_mil.gui.cohort.verdicts import VerdictPanel
 from napari_jigsaw_mil.gui.dock import Dock
-from napari_jigsaw_mil.gui.forms import Form
+from napari_jigsaw_mil.gui.forms import TABLE_OPTIONS, Form
 from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.gui.launch import open_dock
 from napari_jigsaw_mil.gui.parts import Text, button
@@ -41,6 +41,7 @@ class CohortDock(Dock):
         self._layer: Any = None
         self._model: ModelChoice | None = None
         self._options: dict[str, Any] = {}
+        self._read: list[Path] = []
         self._build()
         self.status.job.happened.connect(self._on_event)
         self.opener.failed.connect(self.status.fail)
@@ -86,6 +87,11 @@ class CohortDock(Dock):
             stretch=self.table,
         )
 
+    def input_files(self) -> list[Path | None]:
+        sources = [entry.source for entry in self.table.entries()]
+        slides = [path for source in sources for path in (source.slide, source.features)]
+        return [*super().input_files(), *self._read, *slides]
+
     # Filling the table
 
     def _predict(self) -> None:
@@ -99,11 +105,12 @@ class CohortDock(Dock):
 
             return predict(model, folder, progress=progress, **options)
 
-        self._reset(ModelChoice.of(model), options)
+        self._reset(choice := ModelChoice.of(model), options)
+        self._read = [choice.file, *self.form.paths()]  # The form may change before an export.
         self.status.start("Loading the model…", work, self._on_predicted)
 
     def _reset(self, model: ModelChoice, options: dict[str, Any]) -> Reviews:
-        self.reviews, self._model, self._options = Reviews.of(Path(model.key)), model, options
+        self.reviews, self._model, self._options = Reviews.of(model.file), model, options
         self.table.empty()
         self.summary.say("")
         self.question.withdraw()
@@ -142,6 +149,7 @@ class CohortDock(Dock):
 
     def _show_run(self, run: "Run") -> None:
         reviews = self._reset(ModelChoice.of(run.model_path), run.encoder_options)
+        self._read = _run_inputs(run)
         slides = sorted(run.record["slides"], key=lambda slide: -slide["error"])
         self._add([_held_out_entry(run, slide, reviews) for slide in slides])
         self.summary.say(
@@ -191,12 +199,20 @@ class CohortDock(Dock):
 
     def _export(self) -> None:
         if self.reviews and (path := parts.ask_csv(self, "predictions.csv")):
-            entries = [self.table.entry(row) for row in range(self.table.rowCount())]
-            self.reviews.export([(entry.source, entry.row) for entry in entries], path)
+            self.refuse_inputs([path])
+            self.reviews.export([(entry.source, entry.row) for entry in self.table.entries()], path)
             self.status.message.say(f"Saved {path}")
+
+
+def _run_inputs(run: "Run") -> list[Path]:
+    """Return a run's own files, and the tables and weights that it was trained from."""
+    from napari_jigsaw_mil.pipeline.runs import RUN_FILES
+
+    given = map(run.record["settings"].get, (*TABLE_OPTIONS, "weights"))
+    return [*(run.folder / name for name in RUN_FILES), *(Path(path) for path in given if path)]
 
 
 def _held_out_entry(run: "Run", slide: dict[str, Any], reviews: Reviews) -> Entry:
     key, title = f"{run.model_path}:{slide['fold']}", f"{run.folder.name}, fold {slide['fold']}"
-    model = ModelChoice(key, title, partial(run.unseen_by, slide))
+    model = ModelChoice(key, title, run.model_path, partial(run.unseen_by, slide))
     return Entry(run.source(slide), run.row(slide), model, reviews)

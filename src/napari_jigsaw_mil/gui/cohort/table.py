@@ -73,6 +73,10 @@ class CohortTable(QTableWidget):
     def entry(self, row: int) -> Entry:
         return self._entries[self.item(row, 0).data(_ENTRY)]
 
+    def entries(self) -> list[Entry]:
+        """Return all rows, in the order on show."""
+        return [self.entry(row) for row in range(self.rowCount())]
+
     def cell(self, row: int, heading: str) -> QTableWidgetItem:
         return self.item(row, list(_WIDTHS_PX).index(heading))
 

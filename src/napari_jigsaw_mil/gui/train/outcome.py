@@ -104,7 +104,9 @@ class Outcome(QWidget):
 
 
 def _ranking(table: Any) -> str:
-    metric, title = ("auc", "AUC") if "auc" in table else ("r2", "R²")
+    from napari_jigsaw_mil.export.report import headline_metric
+
+    metric, title = headline_metric(table)
     best, *others = table.to_dict("records")
     lines = [
         f"{title}, and its difference from the highest:",
