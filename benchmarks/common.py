@@ -81,6 +81,38 @@ def generated_slide(path: Path, tiles: int, mpp: float, seed: int = 7) -> Path:
     return path
 
 
+def repeated_slide(path: Path, piece: np.ndarray, across: int, mpp: float) -> Path:
+    """Write a JPEG pyramid of across² copies of a 4,096 px piece, encoding the piece only once."""
+    import simplejpeg
+    import tifffile
+
+    from napari_jigsaw_mil.pixels import resize
+
+    with tifffile.TiffWriter(path, bigtiff=True) as tiff:
+        for shrink in (1, 4, 16):
+            count = 16 // shrink
+            blocks = resize(piece, 256 * count, 256 * count).reshape(count, 256, count, 256, 3)
+            stored = {
+                (y, x): simplejpeg.encode_jpeg(blocks[y, :, x].copy(), 80, colorsubsampling="420")
+                for y, x in np.ndindex(count, count)
+            }
+            edge = across * count
+            tiff.write(
+                (stored[y % count, x % count] for y, x in np.ndindex(edge, edge)),
+                shape=(256 * edge, 256 * edge, 3),
+                dtype="u1",
+                tile=(256, 256),
+                compression="jpeg",
+                photometric="ycbcr",
+                subsampling=(2, 2),
+                subfiletype=int(shrink > 1),
+                resolution=(1e4 / mpp / shrink,) * 2,
+                resolutionunit="CENTIMETER",
+                metadata=None,
+            )
+    return path
+
+
 def quick_model(folder: Path, name: str = "jigsaw-cnn", **options: Any) -> Any:
     """Train a five-fold model on the sample slides, briefly: its speed is that of any other."""
     import napari_jigsaw_mil as jm

@@ -1,130 +1,139 @@
-"""Check a GPU against the CPU for every model and encoder, and time it. Needs no data."""
+"""Time encoders, extraction, training and prediction on a GPU. Needs no data.
+
+``pytest tests/devices`` checks the results against the CPU's.
+"""
 
 import argparse
-import sys
+import copy
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
+import torch
+from PIL import Image
 
 import napari_jigsaw_mil as jm
-from benchmarks import attention, extraction
-from benchmarks.common import generated_slide, header, quick_model, row, seconds
+from benchmarks import extraction
+from benchmarks.common import header, lattice, repeated_slide, row, seconds
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
-from napari_jigsaw_mil.devices import pick_device
-from napari_jigsaw_mil.encoders.networks import build_backbone
-from napari_jigsaw_mil.encoders.weights import encoder_entry, is_at_hand
-from napari_jigsaw_mil.settings import Runtime
+from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.devices import on_device, pick_device
+from napari_jigsaw_mil.encoders.encoder import Encoder
+from napari_jigsaw_mil.encoders.networks import TileNetwork, build_backbone, load_network
+from napari_jigsaw_mil.encoders.runtimes import TorchEngine
+from napari_jigsaw_mil.encoders.weights import is_at_hand, make_recipe, weights_file
+from napari_jigsaw_mil.models.base import Architecture, build_network
+from napari_jigsaw_mil.pixels import Pixels, resize
+from napari_jigsaw_mil.settings import Runtime, Tiling, Training
+from napari_jigsaw_mil.slides.synthetic import draw_slide
+from napari_jigsaw_mil.training.fit import Lesson, evaluate, fit
+from napari_jigsaw_mil.training.store import BagStore, Summary
 
-SLIDE = Path(__file__).parents[1] / "sample_data" / "new" / "synthetic_53.tiff"
-VIT_L = "vit_large_patch16_224"
+TIMM = [name for name, entry in ENCODERS.items() if entry.library == "timm" and not entry.trained]
 
 
-def weights_for(name: str, folder: Path) -> Path | None:
+def tile_network(name: str, given: argparse.Namespace) -> tuple[TileNetwork, str]:
     """Use weights that are at hand, and random ones otherwise, so that nothing is downloaded."""
-    if is_at_hand(name, Runtime()):
-        return None
-    safetensors.torch.save_model(
-        build_backbone(encoder_entry(name)), path := str(folder / f"{name}.safetensors")
-    )
-    return Path(path)
+    runtime = Runtime(weights=given.weights if name == "resnet18" else None)
+    if is_at_hand(name, runtime):
+        file = weights_file(make_recipe(Tiling(name), runtime), runtime.weights)
+        return load_network(name, ENCODERS[name], file), "pretrained"
+    with given.device:
+        network = TileNetwork(build_backbone(ENCODERS[name]), ENCODERS[name])
+    for key, tensor in network.eval().requires_grad_(False).named_parameters():
+        if key.endswith(("gamma", "bn2.weight", "bn3.weight")):  # At 0, they hide their blocks.
+            tensor.fill_(0.5)
+    return network, "random"
 
 
-def check_encoder(name: str, device: str, folder: Path) -> bool:
-    weights, bags = weights_for(name, folder), []
-    for options in ({"device": device}, {"device": "cpu", "precision": "fp32"}):
-        jm.extract(
-            SLIDE,
-            folder / "out",
-            overwrite=True,
-            cache=folder / device,
-            encoder=name,
-            weights=weights,
-            mpp=1.5,
-            **options,
-        )
-        bags.append(jm.read_features(folder / "out" / f"{SLIDE.stem}.h5").features)
-    cosine = float(((bags[0] * bags[1]).sum(1) / np.linalg.norm(bags, axis=2).prod(0)).min())
-    rate, runtime = extraction.encoder_alone(
-        jm.read_features(folder / "out" / f"{SLIDE.stem}.h5").provenance.recipe.tiling,
-        Runtime(device=device, weights=weights),
-        1,
-    )
-    row(name, "random" if weights else "pretrained", runtime, rate, f"{cosine:.5f}")
-    if weights:
-        weights.unlink()
-    return cosine > 0.999
+def encoders(given: argparse.Namespace, piece: Pixels, _: Path) -> None:
+    header("Encoder | Weights | fp16, tiles/s | Least cosine | fp32, tiles/s | Error | Peak GPU GB")
+    tiles = np.stack([resize(piece[at : at + 448, at : at + 448], 224, 224) for at in (900, 1800)])
+    for name in given.encoders.split(","):
+        network, kind = tile_network(name, given)
+        plain, cells = copy.deepcopy(network).cpu()(torch.from_numpy(tiles)), []
+        peak_gb(given.device)
+        for exact in (False, True):
+            engine = TorchEngine(network, 224, given.device, exact)
+            features = torch.from_numpy(engine(tiles))
+            cosine = f"{torch.cosine_similarity(features.double(), plain.double()).min():.6f}"
+            error = f"{(features - plain).norm() / plain.norm():.0e}"
+            rate = extraction.encoder_rate(Encoder(engine, 224, flips=False), 224, 1)
+            cells += [rate, error if exact else cosine]
+        row(name, kind, *cells, peak_gb(given.device))
 
 
-def check_model(name: str, device: str, folder: Path, **options: object) -> bool:
-    """Train twice on the device, then compare the model's results there and on the CPU."""
-    runs = []
-    took = seconds(
-        lambda: runs.append(
-            quick_model(
-                folder / f"{options.get('encoder')}-{len(runs)}",
-                name,
-                device=device,
-                epochs=3,
-                folds=2,
-                **options,
-            )
-        ),
-        2,
+def slides(given: argparse.Namespace, piece: Pixels, folder: Path) -> None:
+    header("Encoder | Slide | Tiles | Seconds | Tiles/s | Of the encoder alone")
+    scans = {"40x": (given.across, 0.25), "20x": (given.across // 2, 0.5)}
+    paths = [repeated_slide(folder / f"{name}.tiff", piece, *scan) for name, scan in scans.items()]
+    for name in given.slide_encoders.split(","):
+        weights = folder / f"{name}.safetensors"
+        safetensors.torch.save_model(tile_network(name, given)[0].backbone.cpu(), str(weights))
+        options = {"weights": weights, "device": str(given.device)}
+        jm.open_slide(paths[0]).close()  # Imports the readers.
+        alone = extraction.encoder_alone(Tiling(name), Runtime(**options), 1)[0]
+        for path in paths:
+            out = folder / name
+            took = seconds(partial(jm.extract, path, out, cache=out, encoder=name, **options))
+            count = len(jm.read_features(out / f"{path.stem}.h5"))
+            row(name, path.stem, count, took, count / took, f"{count / took / alone:.0%}")
+
+
+def models(given: argparse.Namespace, *_: object) -> None:
+    header("Model | Training, bags/s | Peak GPU GB | Predict a large bag, s | Peak GPU GB")
+    random, progress = np.random.default_rng(0), jm.Progress()
+    usual, large = (
+        Bag(random.standard_normal((size, 512), np.float32), lattice(size), 448, 448)
+        for size in (given.tiles, 12 * given.tiles)
     )
-    shared = {key: options[key] for key in ("weights",) if key in options}
-    here = jm.analyse(runs[0].model_path, SLIDE, device=device, **shared)
-    there = jm.Analysis(
-        "", model := jm.load_model(runs[0].model_path), here.bag, model.predict(here.bag)
-    )
-    gap = float(np.abs(here.prediction.contributions - there.prediction.contributions).sum(0).max())
-    maps = [analysis.dependency(3) for analysis in (here, there)]
-    map_gap = float(np.abs(maps[0].weights - maps[1].weights).sum()) if maps[0] else 0.0
-    repeats = runs[0].model_path.read_bytes() == runs[1].model_path.read_bytes()
-    row(name, options.get("encoder", "resnet18"), took, gap, map_gap, repeats)
-    return max(gap, map_gap) < 1e-2
+    for name in given.models.split(","):
+        store = BagStore([lambda: usual] * 16, [Summary.of(usual)] * 16, str(given.device))
+        lesson = Lesson(store, np.arange(16) % 2, np.arange(16), np.arange(1))
+        architecture = Architecture(name, 512, 2)
+        peak_gb(given.device)
+        train = partial(fit, architecture, lesson, Training(epochs=2), progress)
+        cells = [32 / seconds(train, 2), peak_gb(given.device)]
+        if not MODELS[name].compare_only:
+            store = BagStore([lambda: large], [Summary.of(large)], str(given.device))
+            del lesson, train
+            network = on_device(given.device, build_network(architecture).to, given.device)
+            predict = partial(evaluate, network, store, np.arange(1), progress)
+            cells += [seconds(predict, 2), peak_gb(given.device)]
+        row(name, *cells)
+
+
+def peak_gb(device: torch.device) -> float:
+    """Return the most memory that tensors took on a GPU since the last call."""
+    if device.type != "cuda":
+        return np.nan
+    peak = torch.cuda.max_memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    return peak / 1e9
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (encoders, slides, models)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument(
-        "--encoders",
-        default=",".join(n for n, e in ENCODERS.items() if e.library == "timm" and not e.trained),
-    )
-    parser.add_argument("--no-timings", action="store_true", help="skip the comparisons with peers")
+    parser.add_argument("--parts", default=",".join(parts))
+    parser.add_argument("--device", default="cuda", type=pick_device)
+    parser.add_argument("--encoders", default=",".join(TIMM))
+    parser.add_argument("--slide-encoders", default="resnet18,uni")
+    parser.add_argument("--models", default=",".join(MODELS))
+    parser.add_argument("--weights", type=Path, help="of ResNet-18, if they are not downloaded")
+    parser.add_argument("--piece", type=Path, help="4,096 px of tissue; default: generated")
+    parser.add_argument("--across", type=int, default=20, help="pieces along the 40x slide's side")
+    parser.add_argument("--tiles", type=int, default=8000, help="of a training bag")
     given = parser.parse_args()
-    device = str(pick_device(given.device))
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        header("Encoder | Weights | Runtime | Tiles/s alone | Least cosine to CPU fp32")
-        passed = [check_encoder(encoder, device, folder) for encoder in given.encoders.split(",")]
-        header(
-            "Model | Encoder | Training, s | Contributions differ by | "
-            "Dependencies differ by | Repeats exactly"
-        )
-        weights = weights_for("resnet18", folder)
-        passed += [
-            check_model(model, device, folder, weights=weights)
-            for model, entry in MODELS.items()
-            if not entry.compare_only
-        ]
-        passed += [
-            check_model(
-                "sa-abmilp", device, folder, encoder=encoder, weights=weights, mpp=4, tile_px=32
-            )
-            for encoder, entry in ENCODERS.items()
-            if entry.trained
-        ]
-        if not given.no_timings:
-            attention.main(device)
-            slide = generated_slide(folder / "generated_40x.tiff", 5000, 0.252)
-            for encoder in ("resnet18", VIT_L):
-                extraction.measure(
-                    [slide], [encoder], ["auto"], device, weights_for(encoder, folder)
-                )
-    sys.exit(0 if all(passed) else "Some results differ from the CPU's.")
+    if given.piece:
+        piece = np.array(Image.open(given.piece).convert("RGB"))
+    else:
+        piece = draw_slide(7, (4096, 4096), 0.25, lesion=True)[0]
+    with tempfile.TemporaryDirectory() as folder:
+        for name in given.parts.split(","):
+            parts[name](given, piece, Path(folder))
 
 
 if __name__ == "__main__":

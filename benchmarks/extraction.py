@@ -20,7 +20,7 @@ import zarr
 import napari_jigsaw_mil as jm
 from benchmarks.common import alone, generated_slide, header, peak_gb, row, seconds
 from napari_jigsaw_mil.devices import pick_device
-from napari_jigsaw_mil.encoders.encoder import load_encoder
+from napari_jigsaw_mil.encoders.encoder import Encoder, load_encoder
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.settings import Runtime, Tiling
@@ -31,15 +31,20 @@ from napari_jigsaw_mil.threads import map_ahead, usable_cores
 def encoder_alone(tiling: Tiling, runtime: Runtime, for_seconds: float = 4) -> tuple[float, str]:
     """Return tiles per second on pixels that are already in memory, and the runtime's name."""
     encoder = load_encoder(make_recipe(tiling, runtime), runtime)
+    return encoder_rate(encoder, tiling.tile_px, for_seconds), encoder.engine.description
+
+
+def encoder_rate(encoder: Encoder, tile_px: int, for_seconds: float) -> float:
     engine = encoder.engine
-    shape = (engine.batch_size, tiling.tile_px, tiling.tile_px, 3)
+    shape = (engine.batch_size, tile_px, tile_px, 3)
     batch = list(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
 
     def rate(batches: int) -> float:
         took = seconds(lambda: list(map_ahead(encoder, [batch] * batches, engine.threads)))
         return batches * len(batch) / took
 
-    return rate(int(rate(2 * engine.threads) * for_seconds / len(batch)) + 1), engine.description
+    encoder(batch)
+    return rate(int(rate(min(2 * engine.threads, 6)) * for_seconds / len(batch)) + 1)
 
 
 def ours(

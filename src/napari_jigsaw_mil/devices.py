@@ -1,19 +1,143 @@
-"""Choose where torch computes."""
+"""Choose where torch computes, and run work there."""
+
+import os
+import shutil
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import torch
 
-from napari_jigsaw_mil.errors import SetupError
+from napari_jigsaw_mil.errors import SetupError, is_out_of_memory
+
+Result = TypeVar("Result")
+
+_OWNED = {"cuda", "mps"}
+_OWNER_NAME = "jigsaw-mil-gpu"
+_OWNER = ThreadPoolExecutor(1, thread_name_prefix=_OWNER_NAME)
+_TORCH_BUILDS = "https://pytorch.org/get-started/locally"
 
 
 def pick_device(name: str) -> torch.device:
-    """Resolve ``auto`` to CUDA, Apple's MPS or the CPU, and refuse a device that is not there."""
-    present = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-    present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    if name != "auto" and name not in present:
+    """Resolve ``auto`` to the first GPU that works, or the CPU. Refuse a named one that fails."""
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = _gpus()
+    if name == "auto":
+        return torch.device(next((gpu for gpu in gpus if not _fault(gpu)), "cpu"))
+    gpu = {"cuda": "cuda:0", "mps": "mps:0"}.get(name, name)
+    if gpu not in gpus:
+        present = ", ".join([*gpus, "cpu"]).replace("mps:0", "mps")
         raise SetupError(
-            f"There is no device {name!r} here. Use --device auto, or one of: {', '.join(present)}."
+            f"There is no device {name!r} here. Use --device auto, or one of: {present}. "
+            f"{_unseen_gpu()}".strip()
         )
-    return torch.empty(0, device=present[0] if name == "auto" else name).device
+    if fault := _fault(gpu):
+        raise SetupError(f"{fault} Or use --device cpu.")
+    return torch.device(gpu)
+
+
+def why_no_gpu() -> str:
+    """Say why ``auto`` passes over this computer's GPU and how to mend it, or return nothing."""
+    if pick_device("auto").type != "cpu":
+        return ""
+    return _fault(gpus[0]) if (gpus := _gpus()) else _unseen_gpu()
+
+
+def check_device(name: str) -> str:
+    """Refuse a device that cannot be used. Return a note if ``auto`` has to pass over a GPU."""
+    pick_device(name)
+    reason = why_no_gpu() if name == "auto" else ""
+    return reason and f"Working on the CPU. {reason}"
+
+
+def on_device(device: torch.device, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function that uses a device. One thread does all the work of GPUs, a call at a time.
+
+    Two threads on Apple's MPS kill the process, and CUDA's switches are shared by all threads.
+    Keep calls short, as the window's own work and Ctrl-C wait for them.
+    """
+    if device.type not in _OWNED or threading.current_thread().name.startswith(_OWNER_NAME):
+        return function(*arguments)
+    return _OWNER.submit(_as_owner, partial(function, *arguments)).result()
+
+
+def _as_owner(work: Callable[[], Result]) -> Result:
+    # Autograd would otherwise hand backward passes to a thread of its own.
+    with torch.autograd.set_multithreading_enabled(False), _exact_cuda():
+        return work()
+
+
+@contextmanager
+def _exact_cuda() -> Iterator[None]:
+    """Keep fp32 from being rounded to TF32, and cuDNN to algorithms that repeat."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = _allows_tf32(cudnn), _allows_tf32(matmul), cudnn.benchmark, cudnn.deterministic
+    cudnn.allow_tf32 = matmul.allow_tf32 = cudnn.benchmark = False
+    cudnn.deterministic = True
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark, cudnn.deterministic = before
+
+
+def _allows_tf32(backend: Any) -> bool:
+    try:
+        return backend.allow_tf32
+    except RuntimeError:  # The caller has used torch's newer switch, which hides this one.
+        return getattr(backend, "conv", backend).fp32_precision == "tf32"
+
+
+def _gpus() -> list[str]:
+    """List the GPUs that the drivers report, which torch may still be unable to use."""
+    with warnings.catch_warnings(action="ignore"):
+        cuda = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    return cuda + ["mps:0"] * torch.backends.mps.is_available()
+
+
+@cache
+def _fault(gpu: str) -> str:
+    """Run real kernels on a GPU. Return why they fail and the remedy, or nothing."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            on_device(torch.device(gpu), _try_kernels, gpu)
+    except Exception as error:  # noqa: BLE001  CUDA's start-up errors have no common base.
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        return f"The GPU {gpu} cannot be used ({cause}). {_remedy(gpu, error)}"
+    return ""
+
+
+def _try_kernels(gpu: str) -> None:
+    """Torch, cuDNN and cuBLAS each support their own range of cards."""
+    x = torch.ones(1, 8, 8, 8, device=gpu)
+    (torch.conv2d(x, x.view(8, 8, 8, 1)) @ x).sum().item()
+
+
+def _remedy(gpu: str, error: Exception) -> str:
+    if is_out_of_memory(error) or "busy" in str(error):
+        return "Close the programs that are using it, and start again."
+    if gpu.startswith("mps"):
+        return "Update macOS and torch."
+    return (
+        f"This torch is built for CUDA {torch.version.cuda}. Update the NVIDIA driver, or install "
+        f"a torch for an older CUDA from {_TORCH_BUILDS}: a V100 or older card needs CUDA 12.6."
+    )
+
+
+def _unseen_gpu() -> str:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"}
+    if hidden or torch.cuda.device_count() or not shutil.which("nvidia-smi"):
+        return ""
+    if torch.version.cuda is None:
+        return (
+            "An NVIDIA driver is installed, but this torch is built without CUDA. "
+            f"Install one with it from {_TORCH_BUILDS}."
+        )
+    return "An NVIDIA driver is installed, but torch sees no GPU. Check that `nvidia-smi` lists it."
 
 
 def cpu_has_bf16() -> bool:

@@ -4,11 +4,35 @@ None derives from ``RuntimeError``, which napari's generator workers swallow.
 """
 
 import errno
+import re
 from collections.abc import Sequence
+
+#: The options that take no value on the command line.
+SWITCHES = {
+    *("overwrite", "native", "flips", "check", "calibrate"),
+    *("patient_bags", "instance_norm", "annotation_store"),
+}
+_DLL_FAILED_TO_START = 1114
+_FLAG = re.compile(r"(?<![\w/\\'\"-])--([a-z][a-z-]*)(?: (auto|cpu|fp32|int8|regression)\b)?")
+
+
+def _as_keyword(flag: re.Match[str]) -> str:
+    name, value = flag[1].replace("-", "_"), flag[2]
+    if name.removeprefix("no_") in SWITCHES:
+        return f"{name.removeprefix('no_')}={not name.startswith('no_')}"
+    return f'{name}="{value}"' if value else f"{name}=..."
 
 
 class JigsawError(Exception):
-    """Something that the user can put right. The message names the fault and the remedy."""
+    """Something that the user can put right. The message names the fault and the remedy.
+
+    It names options as the command line does. A note in the traceback gives Python's keywords.
+    """
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message)
+        if keywords := dict.fromkeys(map(_as_keyword, _FLAG.finditer(message))):
+            self.add_note(f"In Python, write {', '.join(keywords)}.")
 
 
 class AmbiguousError(JigsawError):
@@ -56,6 +80,11 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
+def is_bug(error: BaseException) -> bool:
+    """Tell whether an error is the program's fault, and not that of the input or the computer."""
+    return not (isinstance(error, JigsawError | OSError) or is_out_of_memory(error))
+
+
 def explain(error: BaseException) -> str:
     """Return one readable line for any error."""
     if is_out_of_memory(error):
@@ -69,4 +98,10 @@ def explain(error: BaseException) -> str:
             "finished slides and folds are kept."
         )
     text = " ".join(str(error).split())
+    if getattr(error, "winerror", None) == _DLL_FAILED_TO_START and "torch" in text:
+        return (
+            f"torch cannot start ({text}). Qt has loaded an older C++ runtime first. Start napari "
+            "with `jigsaw-mil view`, or use PySide6 in place of PyQt. If it fails without napari "
+            "too, install Microsoft's latest Visual C++ Redistributable."
+        )
     return text if isinstance(error, JigsawError | OSError) else f"{type(error).__name__}: {text}"

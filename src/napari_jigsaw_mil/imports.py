@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,6 +31,17 @@ def shield_triton() -> None:
     if "triton" not in sys.modules and (spec := find_spec("triton")) and spec.origin:
         for library in Path(spec.origin).parent.glob("_C/libtriton*.so"):
             ctypes.CDLL(str(library), os.RTLD_DEEPBIND | os.RTLD_LOCAL)
+
+
+def load_torch_runtime() -> None:
+    """On Windows, have torch load Microsoft's C++ runtime. This takes effect only before Qt loads.
+
+    A process gets one copy of that runtime, and torch cannot start with the old one in PyQt.
+    Loading torch's smallest library takes a moment, where importing torch takes seconds.
+    """
+    if sys.platform == "win32" and (spec := find_spec("torch")) and spec.origin:
+        with suppress(OSError):  # Importing torch will say what is wrong, if torch is needed.
+            ctypes.CDLL(str(Path(spec.origin).parent / "lib" / "c10.dll"))
 
 
 @cache

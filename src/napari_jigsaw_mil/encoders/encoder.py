@@ -9,9 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from napari_jigsaw_mil.catalogue import find_encoder
 from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.encoders.networks import load_network
-from napari_jigsaw_mil.encoders.runtimes import Engine, Features, PixelEngine, choose_engine
+from napari_jigsaw_mil.encoders.runtimes import (
+    Engine,
+    Features,
+    PixelEngine,
+    choose_engine,
+    fastest_arithmetic,
+)
 from napari_jigsaw_mil.encoders.weights import encoder_entry, starting_weights, weights_file
 from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.recipe import Recipe
@@ -41,12 +48,23 @@ def load_encoder(recipe: Recipe, runtime: Runtime) -> Encoder:
     tiling = recipe.tiling
     if encoder_entry(tiling.encoder).trained:
         return Encoder(PixelEngine(), tiling.tile_px, flips=False)
-    precision = "int8" if recipe.int8 else runtime.precision.replace("int8", "auto")
-    input_px = encoder_entry(tiling.encoder).input_px or tiling.tile_px
+    input_px = recipe.as_trained(encoder_entry(tiling.encoder)).input_px or tiling.tile_px
     any_tiling = replace(recipe, tiling=Tiling(tiling.encoder))
+    device = "cpu" if recipe.int8 else runtime.device
     with _LOADING:
-        engine = _engine(any_tiling, runtime.weights, input_px, runtime.device, precision)
+        engine = _engine(any_tiling, runtime.weights, input_px, device, arithmetic(recipe, runtime))
     return Encoder(engine, input_px, tiling.flips)
+
+
+def arithmetic(recipe: Recipe, runtime: Runtime) -> str:
+    """Return what `load_encoder` computes in here: pixels, int8, fp32, bf16 or fp16."""
+    if (entry := find_encoder(recipe.tiling.encoder)) and entry.trained:
+        return "pixels"
+    if recipe.int8:
+        return "int8"
+    return (
+        "fp32" if runtime.precision == "fp32" else fastest_arithmetic(pick_device(runtime.device))
+    )
 
 
 def starting_state(name: str, local: Path | None) -> dict[str, Any] | None:
@@ -59,8 +77,10 @@ def starting_state(name: str, local: Path | None) -> dict[str, Any] | None:
 
 @lru_cache(2)
 def _engine(
-    recipe: Recipe, weights: Path | None, input_px: int, device: str, precision: str
+    recipe: Recipe, weights: Path | None, input_px: int, device: str, arithmetic: str
 ) -> Engine:
     name = recipe.tiling.encoder
-    network = load_network(name, encoder_entry(name), weights_file(recipe, weights))
-    return choose_engine(network, input_px, pick_device(device), precision)
+    network = load_network(
+        name, recipe.as_trained(encoder_entry(name)), weights_file(recipe, weights)
+    )
+    return choose_engine(network, input_px, pick_device(device), arithmetic)

@@ -2,6 +2,8 @@
 
 import queue
 import threading
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -9,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_jigsaw_mil.devices import cpu_has_bf16, cpu_has_matrix_unit
+from napari_jigsaw_mil.devices import cpu_has_bf16, cpu_has_matrix_unit, on_device
 from napari_jigsaw_mil.encoders.graph import to_graph
 from napari_jigsaw_mil.encoders.int8 import calibration_tiles, quantise
 from napari_jigsaw_mil.encoders.networks import TileNetwork
@@ -55,7 +57,8 @@ class TorchEngine:
     def __init__(
         self, network: TileNetwork, tile_px: int, device: torch.device, exact: bool
     ) -> None:
-        self._network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        move = partial(network.to, memory_format=torch.channels_last)
+        self._network = on_device(device, move, device)
         self._device = device
         self._half = device.type == "cuda" and not exact
         self._lock = threading.Lock()
@@ -70,14 +73,27 @@ class TorchEngine:
     def __call__(self, tiles: Pixels) -> Features:
         batch = torch.from_numpy(tiles)
         batch = batch.pin_memory() if self._device.type == "cuda" else batch
-        with self._lock, torch.inference_mode():
-            features = self._shrinking(batch, self._half)
-        # Waiting for the result outside the lock lets the next batch be queued meanwhile.
-        result = features.cpu().numpy()
+        result = on_device(self._device, self._start, batch, self._half)()
         if self._half and not np.isfinite(result).all():
-            with self._lock, torch.inference_mode():
-                return self._shrinking(batch, half=False).cpu().numpy()
+            return on_device(self._device, self._start, batch, False)()
         return result
+
+    @torch.inference_mode()
+    def _start(self, batch: torch.Tensor, half: bool) -> Callable[[], Features]:
+        """Return a function that waits for the features, so that CUDA's queue can be kept full."""
+        with self._lock:
+            features = self._shrinking(batch, half)
+        if not features.is_cuda:
+            return features.cpu().numpy
+        result = features.to("cpu", non_blocking=True)
+        arrived = torch.cuda.Event(blocking=True)
+        arrived.record(torch.cuda.current_stream(self._device))
+
+        def wait() -> Features:
+            arrived.synchronize()
+            return result.numpy().copy()
+
+        return wait
 
     def _shrinking(self, batch: torch.Tensor, half: bool) -> torch.Tensor:
         """Encode in halves, quarters and so on for as long as memory runs out."""
@@ -85,7 +101,8 @@ class TorchEngine:
             try:
                 with torch.autocast("cuda", torch.float16, enabled=half):
                     parts = (
-                        part.to(self._device, non_blocking=True) for part in batch.split(self._fits)
+                        part.to(self._device, non_blocking=self._device.type == "cuda")
+                        for part in batch.split(self._fits)
                     )
                     return torch.cat([self._network(part).float() for part in parts])
             except RuntimeError as error:
@@ -97,14 +114,13 @@ class TorchEngine:
 class OpenVinoEngine:
     """One stream per core, in bf16 where the processor has it."""
 
-    def __init__(self, network: TileNetwork, tile_px: int, precision: str) -> None:
+    def __init__(self, network: TileNetwork, tile_px: int, arithmetic: str) -> None:
         core = import_openvino().Core()
         # A shortened convolution has larger weights, so more tiles share each fetch of them.
-        convolutional = network.input_px is None and precision != "int8"
+        convolutional = network.input_px is None and arithmetic != "int8"
         self.batch_size = cpu_batch_size(tile_px) * (2 if convolutional else 1)
         model = to_graph(network, (self.batch_size, tile_px, tile_px, 3))
-        arithmetic = "bf16" if cpu_has_bf16() and precision == "auto" else "f32"
-        if precision == "int8":
+        if arithmetic == "int8":
             quantise(model)
         elif not (arithmetic == "bf16" and cpu_has_matrix_unit()):
             shorten_convolutions(model, bf16=arithmetic == "bf16")
@@ -115,12 +131,12 @@ class OpenVinoEngine:
             {
                 "PERFORMANCE_HINT": "THROUGHPUT",
                 "NUM_STREAMS": streams,
-                "INFERENCE_PRECISION_HINT": arithmetic,
+                "INFERENCE_PRECISION_HINT": "bf16" if arithmetic == "bf16" else "f32",
                 "ENABLE_CPU_PINNING": False,
             },
         )
         self.threads = streams + 1
-        self.description = f"OpenVINO on cpu, {'int8' if precision == 'int8' else arithmetic}"
+        self.description = f"OpenVINO on cpu, {arithmetic}"
         self._requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(self.threads):
             self._requests.put(compiled.create_infer_request())
@@ -149,15 +165,22 @@ def _check_faithful(engine: Engine, network: TileNetwork, tile_px: int) -> None:
         )
 
 
+def fastest_arithmetic(device: torch.device) -> str:
+    """Return 16 bits where a device computes faster in them, and otherwise fp32."""
+    if device.type == "cuda":
+        return "fp16"
+    return "bf16" if device.type == "cpu" and find_spec("openvino") and cpu_has_bf16() else "fp32"
+
+
 def choose_engine(
-    network: TileNetwork, tile_px: int, device: torch.device, precision: str
+    network: TileNetwork, tile_px: int, device: torch.device, arithmetic: str
 ) -> Engine:
     """Return the fastest way to run a network here."""
-    if find_spec("openvino") and (device.type == "cpu" or precision == "int8"):
-        engine = OpenVinoEngine(network, tile_px, precision)
-        if precision == "int8":
+    if find_spec("openvino") and device.type == "cpu":
+        engine = OpenVinoEngine(network, tile_px, arithmetic)
+        if arithmetic == "int8":
             _check_faithful(engine, network, tile_px)
         return engine
-    if precision == "int8":
+    if arithmetic == "int8":
         raise SetupError("int8 features need OpenVINO, on an x86 processor. Use --precision auto.")
-    return TorchEngine(network, tile_px, device, exact=precision == "fp32")
+    return TorchEngine(network, tile_px, device, exact=arithmetic == "fp32")

@@ -5,9 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from napari_jigsaw_mil.catalogue import EncoderEntry, find_encoder
+from napari_jigsaw_mil.encoders.downloads import download_error
 from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.imports import import_cleanly
-from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.recipe import Preprocessing, Recipe
 from napari_jigsaw_mil.settings import Runtime, Tiling
 
 
@@ -43,11 +44,13 @@ def make_recipe(tiling: Tiling, runtime: Runtime) -> Recipe:
         return Recipe(tiling, None, "pixels")
     if runtime.weights is not None:
         sha256 = _sha256(runtime.weights)
-        return Recipe(tiling, entry.revision if sha256 == entry.sha256 else None, sha256, int8)
-    if entry.sha256 is not None:
-        return Recipe(tiling, entry.revision, entry.sha256, int8)
-    path = _fetch(tiling.encoder, entry, "main")
-    return Recipe(tiling, path.parent.name, _sha256(path), int8)
+        revision = entry.revision if sha256 == entry.sha256 else None
+    elif entry.sha256 is not None:
+        revision, sha256 = entry.revision, entry.sha256
+    else:
+        path = _fetch(tiling.encoder, entry, "main")
+        revision, sha256 = path.parent.name, _sha256(path)
+    return Recipe(tiling, revision, sha256, int8, preprocessing=Preprocessing.of(entry))
 
 
 def starting_weights(name: str, local: Path | None) -> Path | None:
@@ -101,6 +104,7 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
     if cached := _cached(entry, revision):  # Asking the cache first keeps runs off the network.
         return cached
     page = f"https://huggingface.co/{entry.repository}"
+    folder = hub.constants.HF_HUB_CACHE
     for file in entry.files:
         try:
             # The hub's own user agent would describe this computer's software.
@@ -110,15 +114,12 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
             )
         except hub.errors.RemoteEntryNotFoundError:
             continue
-        except Exception:  # noqa: BLE001  Network, proxy and access errors have no common base.
-            break
-    remedy = "Check the connection"
-    if entry.gated:
-        remedy = f"Request access at {page} and run `hf auth login`"
-    raise SetupError(
-        f"The weights of {name} could not be downloaded. {remedy}, or fetch them from {page} on "
-        "another computer and give the file with --weights."
-    )
+        except Exception as error:  # Network, proxy and access errors have no common base.
+            failure = download_error(name, error, page, folder, "HF_HUB_CACHE")
+            if entry.gated and hub.constants.HF_HUB_OFFLINE:  # The hub could not say so itself.
+                failure = SetupError(f"{failure} Request access at {page} first.")
+            raise failure from error
+    raise SetupError(f"{page} holds no {entry.files[0]} for {name}. Give a file with --weights.")
 
 
 def _fetch_from_torchvision(name: str, entry: EncoderEntry) -> Path:
@@ -130,11 +131,8 @@ def _fetch_from_torchvision(name: str, entry: EncoderEntry) -> Path:
     try:
         if not path.exists():
             torch.hub.load_state_dict_from_url(url, check_hash=True, weights_only=True)
-    except OSError as error:
-        raise SetupError(
-            f"The weights of {name} could not be downloaded. Check the connection, or fetch {url} "
-            "on another computer and give the file with --weights."
-        ) from error
+    except (OSError, RuntimeError) as error:  # The latter is a wrong hash.
+        raise download_error(name, error, url, str(path.parent), "TORCH_HOME") from error
     return path
 
 

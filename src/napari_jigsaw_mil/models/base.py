@@ -6,7 +6,8 @@ number. A tile's score is what the slide would score if it were all like that ti
 
 import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -18,7 +19,7 @@ from napari_jigsaw_mil.models.layers import Embedding
 from napari_jigsaw_mil.models.losses import supervision
 from napari_jigsaw_mil.settings import Training
 
-_SEEDING = threading.Lock()
+_SEEDING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,24 @@ def build_network(architecture: Architecture, seed: int = 0) -> Network:
     entry = MODELS[architecture.name]
     module, name = entry.network.split(":")
     network_class = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    with _SEEDING, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed, torch.device("cpu")):
         return network_class(architecture, **entry.options)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed what torch draws here, as for `nn.Dropout`, and then put its generators back.
+
+    All threads share those generators, so one at a time may be inside.
+    """
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index])
+    with _SEEDING, ExitStack() as stack:
+        for generator in generators:
+            stack.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        if device.type == "mps":
+            stack.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(seed)
+        yield

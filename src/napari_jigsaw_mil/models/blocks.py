@@ -1,5 +1,6 @@
 """Exact softmax attention for any kernel, a block at a time, in memory linear in the tiles."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from napari_jigsaw_mil.models.operations import LOG2_E, product
 
 # Scores at once. On a CPU they must stay in its cache.
-_BLOCK_VALUES = {"cpu": 2**19, "cuda": 2**26, "mps": 2**24}
+_BLOCK_VALUES = defaultdict(lambda: 2**24, cpu=2**19, cuda=2**26)
 _MIN_QUERIES = 64
 
 Scores = Callable[[Tensor, Tensor, Tensor], Tensor]

@@ -1,6 +1,7 @@
 """Tile encoders that are trained together with the pooling, on bags of pixels."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from napari_jigsaw_mil.models.base import Architecture
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.models.layers import Embedding, dropout_mask
 
-_PIXELS_AT_ONCE = {"cpu": 2**17, "cuda": 2**23, "mps": 2**22}
+_PIXELS_AT_ONCE = defaultdict(lambda: 2**22, cpu=2**17, cuda=2**23)
 # Per layer: channels and kernel. The sizes are those of Ilse and others, which the paper follows.
 _CONVOLUTIONS = {"lenet5": ((20, 5), (50, 5)), "sc-cnn": ((36, 4), (48, 3))}
 _GRID = 6
@@ -54,10 +55,8 @@ class PixelEmbedding(Embedding):
         convolutions, dense = (
             (self.backbone, nn.Identity()) if self.pretrained else _halves(self.backbone)
         )
-        device = batch.features.device
-        in_bf16 = torch.autocast(device.type, torch.bfloat16, _has_bf16(device))
-        pooled = [in_bf16(convolutions.forward)(self._input(part, batch)) for part in parts]
-        features = in_bf16(dense.forward)(torch.cat(pooled)).float()
+        pooled = [_in_bf16(convolutions, self._input(part, batch)) for part in parts]
+        features = _in_bf16(dense, torch.cat(pooled)).float()
         if batch.dropout:
             features = features * dropout_mask(features, batch.dropout, batch.random)
         return self.project(features).relu()
@@ -74,6 +73,14 @@ class PixelEmbedding(Embedding):
 def _halves(layers: Any) -> tuple[nn.Module, nn.Module]:
     flatten = [isinstance(layer, nn.Flatten) for layer in layers].index(True)
     return layers[: flatten + 1], layers[flatten + 1 :]
+
+
+def _in_bf16(layers: nn.Module, x: Tensor) -> Tensor:
+    """Apply layers in bf16 where the device computes in it, and otherwise in fp32."""
+    if not _has_bf16(x.device):
+        return layers(x)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return layers(x)
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -64,7 +64,7 @@ class Kernel(nn.Module):
         self, q: Tensor, k: Tensor, values: Tensor, check: Callable[[], None] = lambda: None
     ) -> Tensor:
         """Return ``β @ values``, a block of queries at a time."""
-        if self.name == "dot" and q.is_cuda:
+        if self.name == "dot" and q.is_cuda and not torch.is_grad_enabled():
             return _fused(q, k, values)
         return attend(self.scores, *self.prepare(q, k), self.alpha, values, check)
 
@@ -94,7 +94,10 @@ class _Power(torch.autograd.Function):
 
 
 def _fused(q: Tensor, k: Tensor, values: Tensor) -> Tensor:
-    """Torch's fused attention, whose memory-efficient form wants widths in multiples of 8."""
+    """Torch's fused attention, whose memory-efficient form wants widths in multiples of 8.
+
+    It is not for training, as its gradients do not repeat exactly.
+    """
     query, key, value = (
         nn.functional.pad(x, (0, -x.shape[1] % 8))[None, None] for x in (q, k, values)
     )

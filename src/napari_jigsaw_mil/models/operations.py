@@ -9,6 +9,7 @@ from torch import Tensor
 
 LOG2_E = math.log2(math.e)
 _GATHERED_VALUES = 2**24
+_DIFFERENCES = 2**25
 _FEW_NEIGHBOURS = 50_000
 _MANY_TILES = 2048
 
@@ -44,8 +45,11 @@ def convolve(h: Tensor, weight: Tensor, table: Tensor) -> Tensor:
 
 
 def negative_manhattan(q: Tensor, k: Tensor) -> Tensor:
-    """Return ``−‖q_j − k_i‖₁`` as (M, N)."""
-    return _Manhattan.apply(q, k.T) if q.is_cpu else -torch.cdist(q, k, p=1)
+    """Return ``−‖q_j − k_i‖₁`` as (M, N).
+
+    The gradient of `torch.cdist` takes M×N×d values of memory on CUDA, and is missing on MPS.
+    """
+    return _Manhattan.apply(q, k.T)
 
 
 class _Linear(torch.autograd.Function):
@@ -101,11 +105,28 @@ class _Manhattan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor) -> Tensor:
         ctx.save_for_backward(q, k := k.contiguous())
-        return _loop("negative_manhattan")(q, k)
+        return (_loop("negative_manhattan") if q.is_cpu else _broadcast_manhattan)(q, k)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        return _loop("manhattan_gradients")(*ctx.saved_tensors, gradients[0])
+        q, k = ctx.saved_tensors
+        compute = _loop("manhattan_gradients") if q.is_cpu else _broadcast_manhattan_gradients
+        return compute(q, k, gradients[0])
+
+
+def _broadcast_manhattan(q: Tensor, k: Tensor) -> Tensor:
+    """Take (M, d) queries against (d, N) keys, a few queries at a time."""
+    parts = q.split(max(1, _DIFFERENCES // k.numel()))
+    return torch.cat([(part[:, :, None] - k).abs_().sum(1) for part in parts]).neg_()
+
+
+def _broadcast_manhattan_gradients(q: Tensor, k: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    rows, to_q, to_k = max(1, _DIFFERENCES // k.numel()), [], torch.zeros_like(k)
+    for part, weights in zip(q.split(rows), gradient.split(rows), strict=True):
+        pulls = (part[:, :, None] - k).sign_().mul_(weights[:, None])
+        to_q.append(-pulls.sum(2))
+        to_k += pulls.sum(0)
+    return torch.cat(to_q), to_k
 
 
 def _loop(name: str) -> Callable[..., Any]:

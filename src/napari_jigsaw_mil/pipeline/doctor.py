@@ -1,7 +1,6 @@
 """``doctor``: what works on this computer, and how to mend what does not."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -34,7 +33,7 @@ def examine(cache: FeatureCache) -> Iterator[Finding]:
         "versions", ", ".join(f"{name} {version}" for name, version in versions().items())
     )
     checks: list[tuple[str, Callable[[], str], str]] = [
-        ("device", _device, "For a GPU, install the build of torch that fits its driver."),
+        ("device", _device, "Until that is mended, work runs on the CPU."),
         ("CPU runtime", _runtime, "On x86, pip install openvino. Elsewhere torch is used."),
         (
             "slide readers",
@@ -67,11 +66,11 @@ def has_display() -> bool:
 def _device() -> str:
     import torch
 
-    from napari_jigsaw_mil.devices import pick_device
+    from napari_jigsaw_mil.devices import pick_device, why_no_gpu
 
+    if reason := why_no_gpu():
+        raise OSError(reason)
     device = pick_device("auto")
-    if device.type == "cpu" and shutil.which("nvidia-smi"):
-        raise OSError("An NVIDIA driver is installed, but torch sees no GPU.")
     name = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
     return f"{device}{name}, {usable_cores()} cores"
 

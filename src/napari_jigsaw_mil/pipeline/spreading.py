@@ -1,6 +1,7 @@
 """Run one function over slides or folds, here or on a Dask cluster."""
 
-import time
+import logging
+import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from typing import Any, Generic, Literal, TypeVar
 
 from napari_jigsaw_mil import formats
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.errors import NoTissueError, SetupError, explain, is_disk_full
+from napari_jigsaw_mil.devices import check_device
+from napari_jigsaw_mil.errors import NoTissueError, SetupError, explain, is_bug, is_disk_full
+from napari_jigsaw_mil.pipeline.cluster import check_workers, on_cluster
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Runtime
 from napari_jigsaw_mil.threads import map_ahead, worker_count
 
+_LOG = logging.getLogger(__name__)
 _SMALL_IMAGE_BYTES = 2 * 2**20
 
 Item = TypeVar("Item")
@@ -22,12 +26,29 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Outcome(Generic[Result]):
-    """What became of one slide: a result, or the reason that there is none."""
+    """What became of one slide: a result, or the reason that there is none.
+
+    ``traceback`` is given where the reason is a bug.
+    """
 
     source: Source
     status: Literal["ok", "no tissue", "failed"]
     result: Result | None = None
     note: str = ""
+    traceback: str = ""
+
+
+def check_devices(runtime: Runtime, progress: Progress) -> None:
+    """Before any work, refuse a device that cannot be used, and say if a GPU is passed over.
+
+    With a cluster, only its workers need the device.
+    """
+    if runtime.scheduler:
+        notes = check_workers(runtime.scheduler, partial(check_device, runtime.device))
+    else:
+        notes = [check_device(runtime.device)]
+    for note in filter(None, dict.fromkeys(notes)):
+        progress.note(note)
 
 
 def spread(
@@ -37,11 +58,16 @@ def spread(
     runtime: Runtime,
     progress: Progress,
     threads: int = 1,
-) -> Iterator[Result]:
-    """Yield each item's result, in order, reporting progress."""
+    crashed: Callable[[Item, str], Result] | None = None,
+) -> Generator[Result, None, None]:
+    """Yield each item's result, in order, reporting progress.
+
+    ``crashed`` gives the result of an item that keeps killing its process on a cluster, from the
+    reason. Without it, such an item is an error.
+    """
     branch = progress.branch()
     if runtime.scheduler:
-        results = _on_cluster(function, items, runtime.scheduler, progress)
+        results = on_cluster(function, items, runtime.scheduler, progress, crashed)
     else:
         results = map_ahead(lambda item: function(item, branch), items, threads, branch.cancel)
     progress.step(task, 0, len(items))
@@ -63,7 +89,18 @@ def each_slide(
     core busy, so of those each core gets its own.
     """
     threads = worker_count() + 1 if all(map(_is_small_image, sources)) else 2
-    return spread("Slides", partial(_attempt, function), sources, runtime, progress, threads)
+    attempt, logged = partial(_attempt, function), {""}
+    outcomes = spread("Slides", attempt, sources, runtime, progress, threads, _crashed)
+    with closing(outcomes):
+        for outcome in outcomes:
+            if outcome.traceback not in logged:
+                logged.add(outcome.traceback)
+                _LOG.error("%s: %s\n%s", outcome.source.slide_id, outcome.note, outcome.traceback)
+            yield outcome
+
+
+def _crashed(source: Source, reason: str) -> Outcome[Any]:
+    return Outcome(source, "failed", note=f"{source.path.name} {reason}")
 
 
 def _is_small_image(source: Source) -> bool:
@@ -85,44 +122,14 @@ def _attempt(
     except Exception as error:  # One bad slide must not end a batch.
         if isinstance(error, SetupError) or is_disk_full(error):
             raise
+        return _failure(source, error)
+
+
+def _failure(source: Source, error: Exception) -> Outcome[Any]:
+    if not is_bug(error):
         return Outcome(source, "failed", note=explain(error))
-
-
-def _on_cluster(
-    function: Callable[[Item, Progress], Result],
-    items: Sequence[Item],
-    address: str,
-    progress: Progress,
-) -> Generator[Result, None, None]:
-    """Dask runs a lost worker's items again, and the cache lets them resume."""
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise SetupError('--scheduler needs Dask: pip install "distributed".') from error
-    try:
-        client = Client(address, timeout=20, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise SetupError(f"No Dask scheduler answers at {address}. Check the address.") from error
-    with client:
-        shared = client.submit(_unchanged, _Opaque(function), pure=False)
-        for future in [client.submit(_remote, shared, _Opaque(item), pure=False) for item in items]:
-            while not future.done():
-                progress.check()
-                time.sleep(0.05)
-            yield future.result()
-            future.release()
-
-
-class _Opaque:
-    """Keeps Dask from taking dataclasses apart in search of futures."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _unchanged(value: _Opaque) -> _Opaque:
-    return value
-
-
-def _remote(function: _Opaque, item: _Opaque) -> Any:
-    return function.value(item.value, Progress())
+    note = f"{explain(error)} (This looks like a bug: please report the traceback in the terminal.)"
+    # Without the message, which may name the slide, so that one bug is logged once.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    trace = f"Traceback (most recent call last):\n{frames}{type(error).__name__}"
+    return Outcome(source, "failed", note=note, traceback=trace)

@@ -5,15 +5,18 @@ By default the schedule is fixed in advance, so that every training bag is learn
 
 import copy
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from napari_jigsaw_mil.devices import on_device
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import shield_triton
-from napari_jigsaw_mil.models.base import Architecture, Network, build_network
+from napari_jigsaw_mil.models.base import Architecture, Network, build_network, seeded
 from napari_jigsaw_mil.models.batch import Batch, Cells
 from napari_jigsaw_mil.models.losses import task_loss
 from napari_jigsaw_mil.progress import Progress
@@ -59,9 +62,9 @@ class Epoch:
 def fit(
     architecture: Architecture, lesson: Lesson, training: Training, progress: Progress
 ) -> tuple[Network, list[Epoch]]:
-    """Train one network. The same lesson gives the same network on one machine."""
-    learner = _Learner(architecture, lesson, training, progress)
-    network, curve = learner.network, []
+    """Train one network, and return it on the CPU. On one machine, the result repeats."""
+    device, curve = lesson.store.device, []
+    learner = on_device(device, _Learner, architecture, lesson, training, progress)
     name, (repeat, fold) = architecture.name, lesson.job
     best_loss, best_epoch, best_state = math.inf, 0, None
     for epoch in range(learner.epochs):
@@ -73,9 +76,10 @@ def fit(
         if lesson.stopping is None:
             continue
         if (inner := learner.loss_on(lesson.stopping)) < best_loss:
-            best_loss, best_epoch, best_state = inner, epoch, copy.deepcopy(network.state_dict())
+            best_loss, best_epoch, best_state = inner, epoch, on_device(device, learner.copy_state)
         if epoch - best_epoch >= (training.patience or 0):
             break
+    network = on_device(device, learner.network.cpu)
     if best_state:
         network.load_state_dict(best_state)
     with torch.no_grad():  # From here on, a regression answers in the target's own unit.
@@ -92,8 +96,8 @@ class _Learner:
     ) -> None:
         self.lesson, self.training, self.progress = lesson, training, progress
         self.random = np.random.default_rng([lesson.seed, *lesson.job])
-        seed = int(self.random.integers(2**31))
-        self.network = build_network(architecture, seed).to(lesson.store.device)
+        self.device, self.torch_seed = lesson.store.device, int(self.random.integers(2**31))
+        self.network = build_network(architecture, self.torch_seed).to(self.device)
         self.network.embed.adapt(*lesson.store.statistics(lesson.train))
         if lesson.starting_encoder:
             self.network.embed.get_submodule("backbone").load_state_dict(lesson.starting_encoder)
@@ -123,7 +127,7 @@ class _Learner:
         self.weights = torch.from_numpy(weights).float().to(device)
 
     def _parameter_groups(self) -> list[dict[str, object]]:
-        placed = self.lesson.store[int(self.lesson.train[0])][1] is not None
+        placed = self.lesson.store.summaries[self.lesson.train[0]].placed
         context = self.training.context_rate or self.network.context_rate(placed)
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in self.network.named_parameters():
@@ -135,26 +139,35 @@ class _Learner:
 
     def run_epoch(self, epoch: int) -> float:
         """Learn from every training bag once, and return the mean loss."""
-        lesson, training = self.lesson, self.training
+        training, total = self.training, 0.0
         self.network.train()
-        total = torch.zeros((), device=lesson.store.device)
         for step, bags in enumerate(np.array_split(self._order(), self.steps)):
             done = (epoch * self.steps + step + 0.5) / (self.epochs * self.steps)
             share = 1 if training.patience else _schedule(done)
             for group in self.optimiser.param_groups:
                 group["lr"] = training.learning_rate * group["pace"] * share
-            self.optimiser.zero_grad()
-            for part in lesson.store.passes(bags, self.max_tiles):
-                self.progress.check()
-                loss = self.network.loss(
-                    self._batch(part), self.targets[part], self.weights[part], training
-                )
-                (loss * len(part) / len(bags)).backward()
-                total += loss.detach() * len(part)
-            self.optimiser.step()
-        if not total.isfinite():
+            total += on_device(self.device, self._step, bags)
+        if not math.isfinite(total):
             raise JigsawError("Training diverged. Lower --learning-rate.")
-        return float(total) / len(lesson.train)
+        return total / len(self.lesson.train)
+
+    def _step(self, bags: np.ndarray) -> float:
+        """Update the weights once, and return the sum of the bags' losses."""
+        total = torch.zeros((), device=self.device)
+        self.optimiser.zero_grad()
+        for part in self.lesson.store.passes(bags, self.max_tiles):
+            self.progress.check()
+            batch, targets, weights = self._batch(part), self.targets[part], self.weights[part]
+            self.torch_seed += 1
+            with seeded(self.torch_seed, self.device), _repeatable_attention(self.device):
+                loss = self.network.loss(batch, targets, weights, self.training)
+            (loss * len(part) / len(bags)).backward()
+            total += loss.detach() * len(part)
+        self.optimiser.step()
+        return float(total)
+
+    def copy_state(self) -> dict[str, Tensor]:
+        return {name: x.to("cpu", copy=True) for name, x in self.network.state_dict().items()}
 
     def _order(self) -> np.ndarray:
         """Shuffle the bags with classes, or high and low values, evenly interleaved.
@@ -171,9 +184,13 @@ class _Learner:
         return bags[places.argsort(kind="stable")]
 
     def loss_on(self, bags: np.ndarray) -> float:
-        store = self.lesson.store
-        logits = evaluate(self.network, store, bags, self.progress)[0].to(store.device)
-        return float((task_loss(logits, self.targets[bags]) * self.weights[bags]).mean())
+        logits = evaluate(self.network, self.lesson.store, bags, self.progress)[0]
+
+        def mean_loss() -> float:
+            losses = task_loss(logits.to(self.device), self.targets[bags])
+            return float((losses * self.weights[bags]).mean())
+
+        return on_device(self.device, mean_loss)
 
     def _batch(self, bags: list[int]) -> Batch:
         batch = pack([self._varied(*self.lesson.store[bag]) for bag in bags])
@@ -201,16 +218,26 @@ def evaluate(
     network: Network, store: BagStore, bags: np.ndarray, progress: Progress
 ) -> tuple[Tensor, Tensor]:
     """Return (n, C) logits of whole bags, and for each class the tile that contributes most."""
+    if network.classifier.bias.device != store.device:
+        network = on_device(store.device, copy.deepcopy(network).to, store.device)
     network.eval()
-    logits, tops = [], []
-    with torch.no_grad():
-        for group in store.passes(bags):
-            progress.check()
-            batch = replace(pack([store[bag] for bag in group]), check=progress.check)
-            output = network(batch)
-            logits.append(output.logits)
-            tops += [part.argmax(0) for part in output.contributions.split(batch.sizes)]
-    return torch.cat(logits).cpu(), torch.stack(tops).cpu()
+
+    @torch.no_grad()
+    def score(group: list[int]) -> tuple[Tensor, Tensor]:
+        progress.check()
+        batch = replace(pack([store[bag] for bag in group]), check=progress.check)
+        output = network(batch)
+        tops = [part.argmax(0) for part in output.contributions.split(batch.sizes)]
+        return output.logits.cpu(), torch.stack(tops).cpu()
+
+    scored = [on_device(store.device, score, group) for group in store.passes(bags)]
+    logits, tops = zip(*scored, strict=True)
+    return torch.cat(logits), torch.cat(tops)
+
+
+def _repeatable_attention(device: torch.device) -> AbstractContextManager[object]:
+    """CUDA's fused attention adds up its gradients in no fixed order."""
+    return sdpa_kernel(SDPBackend.MATH) if device.type == "cuda" else nullcontext()
 
 
 def tiles_per_bag(architecture: Architecture, training: Training) -> int:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -20,16 +21,18 @@ _BAGS_PER_PASS = 32
 
 @dataclass(frozen=True)
 class Summary:
-    """A bag's number of tiles, and the mean and variance of each channel."""
+    """A bag's number of tiles, each channel's mean and variance, and whether it has positions."""
 
     tiles: int
     mean: np.ndarray
     variance: np.ndarray
+    placed: bool
 
     @classmethod
     def of(cls, bag: Bag) -> "Summary":
         variance, mean = torch.var_mean(torch.from_numpy(bag.descriptors()), 0, correction=0)
-        return cls(len(bag), mean.numpy().astype(float), variance.numpy().astype(float))
+        placed = bag.coords is not None
+        return cls(len(bag), mean.numpy().astype(float), variance.numpy().astype(float), placed)
 
     @classmethod
     def joined(cls, parts: Sequence["Summary"]) -> "Summary":
@@ -39,21 +42,29 @@ class Summary:
             return parts[0]
         mean = np.average([part.mean for part in parts], 0, tiles)
         variance = np.average([p.variance + (p.mean - mean) ** 2 for p in parts], 0, tiles)
-        return cls(sum(tiles), mean, variance)
+        return cls(sum(tiles), mean, variance, all(part.placed for part in parts))
 
 
 class BagStore:
-    """Keeps bags on the device while they fit in a budget, and reads the others each time."""
+    """Keeps bags on the device while they fit in a budget, and reads the others each time.
+
+    Only reading a bag needs the device, so a cluster's client can hold a store without one.
+    """
 
     def __init__(
         self, loaders: Sequence[Callable[[], Bag]], summaries: Sequence[Summary], device: str
     ) -> None:
         self.loaders, self.summaries, self._device_name = loaders, summaries, device
-        self.device = pick_device(device)
-        self._room = HOST_BYTES
-        if self.device.type == "cuda":
-            self._room = torch.cuda.mem_get_info(self.device)[0] // 2
         self._kept: dict[int, tuple[Tensor, Cells | None]] = {}
+
+    @cached_property
+    def device(self) -> torch.device:
+        return pick_device(self._device_name)
+
+    @cached_property
+    def _room(self) -> int:
+        is_cuda = self.device.type == "cuda"
+        return torch.cuda.mem_get_info(self.device)[0] // 2 if is_cuda else HOST_BYTES
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker of a cluster reads the bags for itself, onto its own device."""
