@@ -4,13 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from napari_jigsaw_mil.cohort.polarity import rank_pair
 from napari_jigsaw_mil.cohort.tables import fold
-from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.errors import AmbiguousError, JigsawError
 
 MAX_CLASSES = 100
-_NEGATIVE = re.compile(
-    r"^(non?\b|non|neg|normal|benign|healthy|control|false|wt$|wild|absent|low|mss$|n$|-$)"
-)
 
 
 def class_key(label: str) -> str:
@@ -21,8 +19,13 @@ def class_key(label: str) -> str:
     return key
 
 
-def name_classes(labels: Iterable[str], positive: str | None = None) -> tuple[str, ...]:
-    """Return the classes in their commonest spelling. Of two, the positive one comes last."""
+def name_classes(
+    labels: Iterable[str], positive: str | None = None, *, must_be_sure: bool = False
+) -> tuple[str, ...]:
+    """Return the classes in their commonest spelling. Of two, the positive one comes last.
+
+    With ``must_be_sure``, it is asked for unless it is given or the names settle it.
+    """
     spellings: dict[str, str] = {}
     for label, _ in Counter(" ".join(label.split()) for label in labels).most_common():
         key = class_key(label)
@@ -35,16 +38,34 @@ def name_classes(labels: Iterable[str], positive: str | None = None) -> tuple[st
             f"The labels have {len(keys)} different values. For a number use --task regression; "
             "otherwise check --target."
         )
-    if len(keys) == 2:
-        keys.sort(key=lambda key: not _NEGATIVE.match(key.replace("_", " ")))
+    classes = tuple(spellings[key] for key in keys)
     if positive is not None:
-        if len(keys) != 2 or class_key(positive) not in keys:
-            raise JigsawError(
-                "--positive must name one of two classes. The classes are: "
-                f"{', '.join(spellings.values())}."
-            )
-        keys.sort(key=lambda key: key == class_key(positive))
-    return tuple(spellings[key] for key in keys)
+        return _with_positive(classes, positive)
+    if len(classes) != 2:
+        return classes
+    is_reversed, is_sure = rank_pair(*classes)
+    if must_be_sure and not is_sure:
+        raise AmbiguousError(
+            f"Is {classes[0]!r} or {classes[1]!r} the class to detect? --sensitivity needs to "
+            "know: give --positive.",
+            "positive",
+            classes,
+        )
+    return classes[::-1] if is_reversed else classes
+
+
+def names_settle_positive(classes: Sequence[str]) -> bool:
+    """Tell whether there are two classes, with names that say which is the positive one."""
+    return len(classes) == 2 and rank_pair(*classes)[1]
+
+
+def _with_positive(classes: tuple[str, ...], positive: str) -> tuple[str, ...]:
+    message = f"--positive must name one of two classes. The classes are: {', '.join(classes)}."
+    if len(classes) != 2:
+        raise JigsawError(message)
+    if class_key(positive) not in map(class_key, classes):
+        raise AmbiguousError(message, "positive", classes)
+    return classes[::-1] if class_key(positive) == class_key(classes[0]) else classes
 
 
 def class_numbers(labels: Iterable[str], classes: Sequence[str]) -> list[int | None]:
