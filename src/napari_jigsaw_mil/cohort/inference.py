@@ -1,61 +1,120 @@
-"""Work out where the labels are, when the user has not said."""
+"""Work out which column holds the labels, when the user has not said."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Sequence
 
-from napari_jigsaw_mil.cohort.classes import class_key
-from napari_jigsaw_mil.cohort.matching import Match
-from napari_jigsaw_mil.cohort.tables import (
+from napari_jigsaw_mil.cohort.classes import MAX_CLASSES, class_key
+from napari_jigsaw_mil.cohort.headers import (
+    BOOKKEEPING_HEADER,
+    COVARIATE_HEADER,
+    LABEL_HEADER,
     MPP_HEADER,
-    PATIENT_HEADER,
     SLIDE_HEADER,
-    Table,
-    header_key,
-    is_missing,
 )
-from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.cohort.id_column import is_row_counter
+from napari_jigsaw_mil.cohort.matching import Match
+from napari_jigsaw_mil.cohort.patients import patient_columns
+from napari_jigsaw_mil.cohort.tables import Table, header_key, is_unknown
+from napari_jigsaw_mil.cohort.workbooks import UNCALCULATED
+from napari_jigsaw_mil.errors import AmbiguousError
 
-_LABEL_HEADER = re.compile(r"(label|target)s?")
-_BOOKKEEPING = re.compile(
-    r"split|fold|set|dataset|site|cent(er|re)|scanner|batch|notes?|comments?|index|unnamed:?\d*"
+# Any column could hold these, so finding them there says nothing.
+_ANSWERS = re.compile(
+    r"-?\d+|[-+]|yes|no|y|n|true|false|(pos|neg)(itive|ative)?|low|high|absent|present"
 )
+_WITHOUT_LABELS = "If the table holds no labels, give it as --slide-table."
 
 
-def infer_target(
-    match: Match, used: Iterable[str | None], numeric: bool, usual: str | None
-) -> str | None:
-    """Return the one column that could be the label, or None where the table has none."""
+def free_columns(match: Match, used: Collection[str]) -> list[str]:
+    """Return the columns that do not name slides, patients or scales, and have no other use."""
     table = match.table
-    if usual and table.named(usual):
-        return table.column(usual)
-    taken = {match.id_column}.union(
-        *map(table.named_like, (SLIDE_HEADER, PATIENT_HEADER, MPP_HEADER)),
-        *map(table.named, filter(None, used)),
+    taken = {match.id_column, *patient_columns(table, None)}.union(
+        *map(table.named_like, (SLIDE_HEADER, MPP_HEADER)), *map(table.named, used)
     )
-    free = [name for name in table.columns if name not in taken]
-    candidates = [name for name in free if not _is_bookkeeping(table, name)]
-    if not candidates:
+    return [name for name in table.columns if name not in taken]
+
+
+def infer_target(table: Table, free: list[str], *, numeric: bool, has_folders: bool) -> str | None:
+    """Return the one column that could be the label, or None where the table has none."""
+    candidates = _candidates(table, free)
+    named = [name for name in candidates if LABEL_HEADER.fullmatch(header_key(name))]
+    if len(named) == 1 and not numeric:
+        return named[0]
+    if len(candidates) < 2 and (numeric or not (candidates and has_folders)):
+        return candidates[0] if candidates else None
+    for name in candidates:
+        if UNCALCULATED in table.columns[name]:  # There is no telling what it holds.
+            raise _ask(table, free)
+    values = {name: _values(table.columns[name]) for name in candidates}
+    fits = _are_measures if numeric else _could_be_classes
+    possible = [name for name in candidates if fits(values[name])]
+    if len(named) == 1 and named[0] in possible:
+        return named[0]
+    if len(possible) == 1 and not COVARIATE_HEADER.fullmatch(header_key(possible[0])):
+        own = values[possible[0]]
+        if numeric or len(candidates) == 1 or len(own) <= min(20, own.total() / 2):
+            return possible[0]
+    raise _ask(table, free, _WITHOUT_LABELS if has_folders and not numeric else "")
+
+
+def target_for_model(
+    table: Table, free: list[str], target: str | None, classes: Sequence[str], kept: Collection[str]
+) -> str | None:
+    """Return the column to score a model against, in a table that lacks the model's own.
+
+    A model of class folders has none of its own. ``kept`` holds the keys of ``--classes``.
+    """
+    if not (candidates := _candidates(table, free)):
         return None
-    plausible = [name for name in candidates if _could_be_labels(table.columns[name], numeric)]
-    named = [name for name in table.named_like(_LABEL_HEADER) if not numeric or name in plausible]
-    for choice in (candidates, named, plausible):
-        if len(choice) == 1:
-            return choice[0]
-    raise JigsawError(
+    if target:
+        raise _ask(
+            table, free, f"The model predicts {target!r}, which is not there. {_WITHOUT_LABELS}"
+        )
+    keys = set(map(class_key, classes))
+    fitting = [name for name in candidates if LABEL_HEADER.fullmatch(header_key(name))]
+    if not fitting and not all(map(_ANSWERS.fullmatch, keys)):
+        for name in candidates:
+            values = {key for key in _values(table.columns[name]) if not kept or key in kept}
+            fitting += [name] if values and values <= keys else []
+    if len(fitting) == 1:
+        return fitting[0]
+    raise _ask(table, free, f"The model's classes are {', '.join(classes)}. {_WITHOUT_LABELS}")
+
+
+def _candidates(table: Table, free: list[str]) -> list[str]:
+    return [
+        name
+        for name in free
+        if not (BOOKKEEPING_HEADER.fullmatch(header_key(name)) or is_row_counter(table, name))
+    ]
+
+
+def _ask(table: Table, free: list[str], advice: str = "") -> AmbiguousError:
+    question = (
         f"Which column of {table.name} is the label? Give --target, one of: {', '.join(free)}."
     )
+    return AmbiguousError(f"{question} {advice}".strip(), "target", free)
 
 
-def _is_bookkeeping(table: Table, name: str) -> bool:
-    if name.startswith("column "):  # Unnamed, as row numbers often are.
-        rows = range(len(table.lines))
-        return any(table.columns[name] == [str(first + n) for n in rows] for first in (0, 1))
-    return bool(_BOOKKEEPING.fullmatch(header_key(name)))
+def _values(cells: list[str]) -> Counter[str]:
+    values: Counter[str] = Counter()
+    for cell, count in Counter(cells).items():
+        if not is_unknown(cell):
+            values[class_key(cell)] += count
+    return values
 
 
-def _could_be_labels(cells: list[str], numeric: bool) -> bool:
-    values = [class_key(cell) for cell in cells if not is_missing(cell)]
-    if not numeric:
-        return 2 <= len(set(values)) <= min(20, len(values) / 2)
-    numbers = sum(not re.search(r"[a-df-z]", value) for value in values)
-    return len(set(values)) > 2 and numbers > len(values) / 2
+def _are_numbers(values: Counter[str]) -> bool:
+    numbers = sum(count for value, count in values.items() if not re.search(r"[^\W\de]", value))
+    return numbers > values.total() / 2
+
+
+def _are_measures(values: Counter[str]) -> bool:
+    return len(values) > 2 and _are_numbers(values)
+
+
+def _could_be_classes(values: Counter[str]) -> bool:
+    """Tell classes from measurements, ids and free text, which seldom repeat."""
+    most = 20 if _are_numbers(values) else MAX_CLASSES
+    return 2 <= len(values) <= min(most, max(2, 0.75 * values.total()))

@@ -2,29 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from napari_jigsaw_mil.cohort.class_folders import folder_labels
+from napari_jigsaw_mil.cohort import label_values, patients
 from napari_jigsaw_mil.cohort.classes import class_key
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.cohort.inference import infer_target
-from napari_jigsaw_mil.cohort.matching import (
-    Match,
-    SlideIndex,
-    listing,
-    match_table,
-    patient_in_name,
-)
-from napari_jigsaw_mil.cohort.tables import (
-    MPP_HEADER,
-    PATIENT_HEADER,
-    Table,
-    fold,
-    read_table,
-)
+from napari_jigsaw_mil.cohort.headers import MPP_HEADER
+from napari_jigsaw_mil.cohort.inference import free_columns, infer_target, target_for_model
+from napari_jigsaw_mil.cohort.joining import Joined
+from napari_jigsaw_mil.cohort.matching import Match
+from napari_jigsaw_mil.cohort.slide_index import SlideIndex
+from napari_jigsaw_mil.cohort.tables import Table, fold, is_missing, is_unknown
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.options import flag
+from napari_jigsaw_mil.options import split_names
 from napari_jigsaw_mil.settings import PLAUSIBLE_MPP, Evaluation, Labelling
 
 
@@ -65,31 +55,64 @@ class Labelled:
     target: str | None = None
     notes: list[str] = field(default_factory=list)
 
-    def rows(self, match: Match, column: str, same: Callable[[str], str]) -> dict[int, int]:
+    def rows(
+        self,
+        match: Match,
+        column: str,
+        same: Callable[[str], str],
+        is_empty: Callable[[str], bool] = is_missing,
+    ) -> dict[int, int]:
         """Return, for each member that has a value in a column, the row that holds it."""
-        rows = (match.row_of(m.source, n, column, same) for n, m in enumerate(self.members))
-        return {number: row for number, row in enumerate(rows) if row is not None}
+        rows = {
+            n: match.row_of(self.members[n].source, n, column, same, is_empty) for n in match.rows
+        }
+        return {number: row for number, row in sorted(rows.items()) if row is not None}
+
+    def update(self, number: int, **changes: Any) -> None:
+        """Change what is known of one member."""
+        self.members[number] = replace(self.members[number], **changes)
 
     def take_names(self, match: Match, column: str, attribute: str) -> None:
-        """Copy patients, groups or splits, each in its first spelling."""
+        """Copy groups or splits, each in its first spelling."""
         spellings: dict[str, str] = {}
         for number, row in self.rows(match, column, fold).items():
             cell = match.table.columns[column][row]
-            change: dict[str, Any] = {attribute: spellings.setdefault(fold(cell), cell)}
-            self.members[number] = replace(self.members[number], **change)
-
-    def take_labels(self, match: Match, column: str, *, numeric: bool) -> None:
-        table, self.target = match.table, column
-        self.notes.append(f"Labels come from the column {column!r} of {table.name}.")
-        for number, row in self.rows(match, column, class_key).items():
-            label = table.number(column, row) if numeric else table.columns[column][row]
-            self.members[number] = replace(self.members[number], label=label)
+            self.update(number, **{attribute: spellings.setdefault(fold(cell), cell)})
 
     def take_scales(self, match: Match, column: str) -> None:
+        match.table.check_calculated(column)
         self.notes.append(f"Slide scales come from the column {column!r}.")
-        for number, row in self.rows(match, column, class_key).items():
-            source = replace(self.members[number].source, mpp=_scale(match.table, column, row))
-            self.members[number] = replace(self.members[number], source=source)
+        for number, row in self.rows(match, column, class_key, is_unknown).items():
+            mpp = _scale(match.table, column, row)
+            self.update(number, source=replace(self.members[number].source, mpp=mpp))
+
+    def take_points(self, match: Match) -> None:
+        table = match.table
+        x, y = table.column("x"), table.column("y")
+        table.check_calculated(x)
+        table.check_calculated(y)
+        for number, member in enumerate(self.members):
+            rows = match.rows.get(number, [])
+            points = tuple((table.number(x, row), table.number(y, row)) for row in rows)
+            self.update(number, source=replace(member.source, points=points))
+
+    def keep_with_row_above(self, identifier: patients.Identifier, match: Match) -> None:
+        """Link slides whose patient may be in a merged cell. As that is not sure, none is named."""
+        count = 0
+        for row, top in patients.rows_under(identifier).items():
+            unnamed = [n for n in match.slides.get(row, []) if self.members[n].patient is None]
+            link = f"row:{match.table.name}:{identifier.header}:{top}"
+            origin = f"none in {identifier.origin}: kept with row {match.table.lines[top]} above"
+            for number in [*unnamed, *match.slides.get(top, [])] if unnamed else []:
+                self.update(number, links=tuple(dict.fromkeys([*self.members[number].links, link])))
+            for number in unnamed:
+                self.update(number, patient_from=origin)
+            count += len(unnamed)
+        if count:
+            self.notes.append(
+                f"{count} slides have nothing in the {identifier.origin}. In case its cells were "
+                "merged, each stays in the fold of the row above."
+            )
 
 
 def label_slides(
@@ -97,100 +120,118 @@ def label_slides(
     labelling: Labelling,
     evaluation: Evaluation | None,
     usual_target: str | None = None,
+    *,
+    model_classes: Sequence[str] | None = None,
 ) -> Labelled:
-    """Join slides with what is known of them. Without ``evaluation``, labels are not looked for."""
-    result = Labelled(
-        [Member(s, patient=patient_in_name(s, labelling.patient_pattern)) for s in sources]
+    """Join slides with what is known of them. Without ``evaluation``, labels are not looked for.
+
+    Parameters
+    ----------
+    usual_target, model_classes
+        The target and the classes of a model, where the labels are to score one.
+    """
+    columns = [labelling.target]
+    if evaluation:
+        columns += [evaluation.group_column, evaluation.split_column]
+    named = [name for name in columns if name]
+    joined = Joined(
+        SlideIndex(sources), labelling, patients.in_names(sources, labelling.patient_pattern)
     )
-    matches = _join_tables(result, SlideIndex(sources), labelling)
-    if evaluation is None:
-        return result
-    if evaluation.group_column:
-        result.take_names(*_holder(matches, evaluation.group_column), "group")
-    if evaluation.split_column:
-        result.take_names(*_holder(matches, evaluation.split_column), "split")
-    numeric = evaluation.task == "regression"
-    used = [labelling.patient_column, evaluation.group_column, evaluation.split_column]
-    if labelling.target:
-        result.take_labels(*_holder(matches, labelling.target), numeric=numeric)
-    elif labelling.labels and (target := infer_target(matches[-1], used, numeric, usual_target)):
-        result.take_labels(matches[-1], target, numeric=numeric)
-    elif not numeric:
-        pairs = zip(result.members, folder_labels(sources), strict=True)
-        result.members = [replace(member, label=label) for member, label in pairs]
+    joined.join(named)
+    result = _with_patients(joined, evaluation)
+    for match in joined.matches:
+        for column in match.table.named_like(MPP_HEADER)[:1]:
+            result.take_scales(match, column)
+    if joined.points:
+        result.take_points(joined.points)
+    if evaluation:
+        for attribute in ("group", "split"):
+            if wanted := getattr(evaluation, option := f"{attribute}_column"):
+                result.take_names(*joined.holder(wanted, option), attribute)
+        numeric = evaluation.task == "regression"
+        target = _target(joined, named, usual_target, model_classes, numeric=numeric)
+        _take_labels(result, joined, target, model_classes or (), numeric=numeric)
+    for match in filter(None, [*joined.matches, joined.points]) if not labelling.encoding else []:
+        result.notes.extend(label_values.encoding_note(match.table, result.target))
     return result
 
 
-def _join_tables(result: Labelled, index: SlideIndex, labelling: Labelling) -> list[Match]:
-    """Match the slide table first: it may give the patients by which the labels are listed."""
-    paths = [path for path in (labelling.slide_table, labelling.labels) if path]
-    for name in ("target", "id_column", "patient_column"):
-        if getattr(labelling, name) and not paths:
-            raise JigsawError(f"{flag(name)} names a column, so it needs a table: give --labels.")
-    matches = [_join(result, path, index, labelling, alone=len(paths) == 1) for path in paths]
-    if labelling.patient_column:
-        _holder(matches, labelling.patient_column)
-    if labelling.points:
-        result.members = _with_points(result.members, labelling.points, index)
-    return matches
-
-
-def _join(
-    result: Labelled, path: Path, index: SlideIndex, labelling: Labelling, *, alone: bool
-) -> Match:
-    """Match one table to the slides, and take its patients and scales."""
-    table, named = read_table(path, index.knows), labelling.patient_column
-    of_patients = table.named(named) if named else table.named_like(PATIENT_HEADER)
-    known = {number: m.patient for number, m in enumerate(result.members) if m.patient}
-    id_column = labelling.id_column if alone or table.named(labelling.id_column or "") else None
-    match = match_table(table, index, known, id_column, of_patients[0] if of_patients else None)
-    result.notes.append(
-        f"{len(match.rows)} of {len(index.sources)} slides were found in {table.name}, by its "
-        f"column {match.id_column!r}."
-    )
-    if strays := match.unmatched_rows():
-        result.notes.append(
-            f"{len(strays)} rows of {table.name} match no slide: {listing(strays)}."
+def _with_patients(joined: Joined, evaluation: Evaluation | None) -> Labelled:
+    sources = joined.index.sources
+    identifiers = patients.without_catch_alls(joined.identifiers)
+    members = [
+        Member(source, patient=patient.name, links=patient.links, patient_from=patient.origin)
+        for source, patient in zip(
+            sources, patients.link_patients(identifiers, len(sources)), strict=True
         )
-    if of_patients and (named or not labelling.patient_pattern):
-        # Of a case and a patient column, the coarser one keeps people together.
-        column = min(
-            of_patients,
-            key=lambda name: (not any(table.columns[name]), len(set(table.columns[name]))),
-        )
-        result.notes.append(f"Patients come from the column {column!r}.")
-        result.take_names(match, column, "patient")
-        listed = set(map(fold, table.columns[column]))
-        if kin := [n for n in known if n not in match.rows and fold(known[n]) in listed]:
-            result.notes.append(
-                f"{len(kin)} more slides belong to patients in {table.name}. If its labels hold "
-                f"for all of a patient's slides, give --id-column {column}."
-            )
-    if of_scales := table.named_like(MPP_HEADER):
-        result.take_scales(match, of_scales[0])
-    return match
-
-
-def _with_points(members: Sequence[Member], path: Path, index: SlideIndex) -> list[Member]:
-    table = read_table(path, index.knows)
-    rows = match_table(table, index, {}, None, None).rows
-    x = table.column("x")
-    y = table.column("y")
-    points = [
-        tuple((table.number(x, row), table.number(y, row)) for row in rows.get(n, []))
-        for n in range(len(members))
     ]
-    return [
-        replace(m, source=replace(m.source, points=p)) for m, p in zip(members, points, strict=True)
-    ]
+    result = Labelled(members, notes=list(joined.notes))
+    if headers := list(dict.fromkeys(repr(one.header) for one in identifiers if one.match)):
+        kind = "column" if len(headers) == 1 else "columns"
+        result.notes.append(f"Patients come from the {kind} {' and '.join(headers)}.")
+    for unused in (one for one in joined.identifiers if one not in identifiers):
+        result.notes.append(f"The {unused.origin} links no slides: its values span many patients.")
+    # The user's own split is not to be refused for a link that is only suspected.
+    if evaluation and not evaluation.split_column:
+        for identifier in identifiers:
+            if identifier.match:
+                result.keep_with_row_above(identifier, identifier.match)
+    return result
 
 
-def _holder(matches: Sequence[Match], wanted: str) -> tuple[Match, str]:
-    """Return the table that has a column, and the column's name there."""
-    if not matches:
-        raise JigsawError(f"The column {wanted!r} needs a table: give --labels.")
-    match = next((m for m in reversed(matches) if m.table.named(wanted)), matches[-1])
-    return match, match.table.column(wanted)
+def _target(
+    joined: Joined,
+    named: Sequence[str],
+    usual: str | None,
+    model_classes: Sequence[str] | None,
+    *,
+    numeric: bool,
+) -> tuple[Match, str] | None:
+    """Return the table and the column of the labels, or None where no table has any."""
+    labelling = joined.labelling
+    if labelling.target:
+        return joined.holder(labelling.target, "target")
+    if not labelling.labels:
+        return None
+    if usual and any(match.table.named(usual) for match in joined.matches):
+        return joined.holder(usual, "target")
+    match = joined.matches[-1]
+    free = free_columns(match, [*named, *filter(None, [labelling.patient_column])])
+    if usual or model_classes is not None:
+        kept = set(map(class_key, split_names(labelling.classes or "")))
+        column = target_for_model(match.table, free, usual, model_classes or (), kept)
+    else:
+        has_folders = len({source.folders for source in joined.index.sources}) > 1
+        column = infer_target(match.table, free, numeric=numeric, has_folders=has_folders)
+    return (match, column) if column else None
+
+
+def _take_labels(
+    result: Labelled,
+    joined: Joined,
+    target: tuple[Match, str] | None,
+    model_classes: Sequence[str],
+    *,
+    numeric: bool,
+) -> None:
+    sources, labelling = joined.index.sources, joined.labelling
+    wanted = label_values.Wanted(split_names(labelling.classes or ""), model_classes)
+    if numeric and wanted.names:
+        raise JigsawError("--classes picks classes, and a regression has none. Leave it out.")
+    if target:
+        match, result.target = target
+        if not labelling.encoding:
+            label_values.check_legible(match.table, result.target)
+        result.notes.append(f"Labels come from the column {result.target!r} of {match.table.name}.")
+        labels = label_values.from_column(sources, *target, wanted, numeric=numeric)
+    elif numeric:
+        labels = [label_values.Label(None, "no table gives its value")] * len(sources)
+    else:
+        labels = label_values.from_folders(sources, wanted)
+    for number, label in enumerate(labels):
+        result.update(number, label=label.value, label_from=label.origin)
+    if not (wanted.names or model_classes):
+        result.notes.extend(label_values.undecided_note(labels))
 
 
 def _scale(table: Table, column: str, row: int) -> float:

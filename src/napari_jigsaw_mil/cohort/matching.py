@@ -3,14 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.cohort.tables import PATIENT_HEADER, SLIDE_HEADER, Table, fold, is_missing
+from napari_jigsaw_mil.cohort.slide_index import SlideIndex, folders_named
+from napari_jigsaw_mil.cohort.tables import Table, fold, is_missing
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.formats import strip_suffix
 
-_BARCODE = re.compile(r"(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
+BARCODE = re.compile(r"(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
 
 
 def listing(items: Sequence[object], most: int = 5) -> str:
@@ -25,7 +26,7 @@ def listing(items: Sequence[object], most: int = 5) -> str:
 def patient_in_name(source: Source, pattern: str | None) -> str | None:
     """Return the patient by the user's pattern, or else by a TCGA barcode."""
     if pattern is None:
-        return found[1].upper() if (found := _BARCODE.search(source.stem)) else None
+        return found[1].upper() if (found := BARCODE.search(source.stem)) else None
     try:
         found = re.search(pattern, source.path.name)
     except re.error as error:
@@ -35,64 +36,58 @@ def patient_in_name(source: Source, pattern: str | None) -> str | None:
     return found[1] if found.groups() else found[0]
 
 
-class SlideIndex:
-    """Finds slides by name: with or without suffix and folders, in any letter case."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
-        self._by_stem: dict[str, list[int]] = defaultdict(list)
-        for number, source in enumerate(sources):
-            self._by_stem[fold(source.stem)].append(number)
-
-    def knows(self, cell: str) -> bool:
-        """Tell whether a name fits a slide."""
-        return bool(self.find(cell)[1])
-
-    def find(self, cell: str) -> tuple[int, list[int]]:
-        """Return how specific a name is, and the slides that fit it best."""
-        *folders, name = re.split(r"[\\/]+", fold(cell).rstrip("\\/"))
-        namesakes = self._by_stem.get(name) or self._by_stem.get(strip_suffix(name), [])
-        if not namesakes or (len(namesakes) == 1 and not folders):
-            return 0, namesakes
-
-        def fit(number: int) -> int:
-            path = self.sources[number].path
-            pairs = zip(reversed(folders), reversed(path.parent.parts), strict=False)
-            agree = [*(given == fold(actual) for given, actual in pairs), False].index(False)
-            return 2 * agree + (len(namesakes) > 1 and name == fold(path.name))
-
-        best = max(map(fit, namesakes))
-        return best, [number for number in namesakes if fit(number) == best]
-
-
 @dataclass(frozen=True)
 class Match:
-    """For each slide's number, its rows of the table."""
+    """For each slide's number, its rows of the table.
+
+    Attributes
+    ----------
+    by_patient
+        The rows are those of the slide's patient, and may not be about the slide itself.
+    elsewhere
+        For slides without a row, one that gives their name in another folder.
+    """
 
     table: Table
     id_column: str
     rows: dict[int, list[int]]
+    by_patient: bool = False
+    elsewhere: dict[int, int] = field(default_factory=dict)
 
-    def unmatched_rows(self) -> list[str]:
-        """Return the names in the table that belong to no slide."""
-        used = {row for rows in self.rows.values() for row in rows}
-        return [
-            cell
-            for row, cell in enumerate(self.table.columns[self.id_column])
-            if cell and row not in used
-        ]
+    @property
+    def ids(self) -> list[str]:
+        """The cells of the id column."""
+        return self.table.columns[self.id_column]
+
+    @cached_property
+    def slides(self) -> dict[int, list[int]]:
+        """For each row that has any, its slides."""
+        slides: dict[int, list[int]] = {}
+        for number, rows in self.rows.items():
+            for row in rows:
+                slides.setdefault(row, []).append(number)
+        return slides
+
+    def unmatched_rows(self) -> list[int]:
+        """Return the rows whose name belongs to no slide."""
+        return [row for row, cell in enumerate(self.ids) if cell and row not in self.slides]
 
     def row_of(
-        self, source: Source, number: int, column: str, same: Callable[[str], str]
+        self,
+        source: Source,
+        number: int,
+        column: str,
+        same: Callable[[str], str],
+        is_empty: Callable[[str], bool] = is_missing,
     ) -> int | None:
         """Return a row with the slide's value in a column. Two different values are refused."""
         cells, is_id = self.table.columns[column], column == self.id_column
         rows = [
             row
             for row in self.rows.get(number, [])
-            if cells[row] and (is_id or not is_missing(cells[row]))
+            if cells[row] and (is_id or not is_empty(cells[row]))
         ]
-        if len({same(cells[row]) for row in rows}) > 1:
+        if len(rows) > 1 and len({same(cells[row]) for row in rows}) > 1:
             found = listing([f"{cells[row]!r} in row {self.table.lines[row]}" for row in rows])
             raise JigsawError(
                 f"{self.table.name} gives {source.slide_id} more than one {column}: {found}. "
@@ -101,83 +96,60 @@ class Match:
         return rows[0] if rows else None
 
 
-def match_table(
-    table: Table,
-    index: SlideIndex,
-    patients: Mapping[int, str],
-    id_column: str | None,
-    patient_column: str | None,
-) -> Match:
-    """Use the column that accounts for the most slides."""
-    names = [table.column(id_column)] if id_column else list(table.columns)
-    of_patients = [patient_column] if patient_column else table.named_like(PATIENT_HEADER)
-    of_slides = table.named_like(SLIDE_HEADER)
-    matches = [Match(table, name, _by_name(table.columns[name], index)) for name in names]
-    if not any(m.rows for m in matches if m.id_column in set(of_slides) - set(of_patients)):
-        for name in names:
-            rows = _by_patient(table.columns[name], index, patients, name in of_patients)
-            matches.append(Match(table, name, rows))
-
-    def merit(match: Match) -> tuple[bool, int, bool]:
-        named = match.id_column in (*of_slides, *of_patients)
-        return named and bool(match.rows), len(match.rows), match.id_column in of_slides
-
-    best = max(matches, key=merit)
-    if not best.rows:
-        examples = listing([source.slide_id for source in index.sources], 3)
-        raise JigsawError(
-            f"No row of {table.name} names one of the slides ({examples}). Check the names, or "
-            "give --id-column, --slide-table or --patient-pattern."
-        )
-    if rivals := [m.id_column for m in matches if merit(m) == merit(best) and m.rows != best.rows]:
-        raise JigsawError(
-            f"In {table.name}, {best.id_column} and {rivals[0]} could both name the slides. "
-            "Choose with --id-column."
-        )
-    _check_namesakes(best, index)
-    return best
-
-
-def _by_name(cells: list[str], index: SlideIndex) -> dict[int, list[int]]:
+def match_names(table: Table, column: str, index: SlideIndex) -> Match:
+    """Match a column to the names of the slides."""
+    cells = table.columns[column]
+    known = {cell for cell in set(cells) if index.knows(cell)}
+    folders = folders_named(cells) if known else set()
+    found = {cell: index.find(cell, folders) for cell in known}
     rows: dict[int, list[int]] = {}
     best: dict[int, int] = {}
-    found = {cell: index.find(cell) for cell in set(cells)}
+    elsewhere: dict[int, int] = {}
     for row, cell in enumerate(cells):
+        if cell not in found:
+            continue
         fit, numbers = found[cell]
+        best.update({number: max(fit, best.get(number, 0)) for number in numbers})
         for number in numbers:
-            if fit > best.get(number, -1):
-                best[number], rows[number] = fit, []
-            if fit == best[number] or not re.search(r"[\\/]", cell):
-                rows[number].append(row)
-    return rows
+            rows.setdefault(number, []).append(row)
+        if not numbers:
+            elsewhere.update(dict.fromkeys(index.namesakes(cell), row))
+    for number, own in rows.items():
+        # A path that fits less well than another is a namesake's. A bare name could be anyone's.
+        if len(own) > 1:
+            fits = [(row, found[cells[row]][0]) for row in own]
+            own[:] = [r for r, fit in fits if fit == best[number] or not folders_named([cells[r]])]
+    return Match(table, column, rows, elsewhere=elsewhere)
 
 
-def _by_patient(
-    cells: list[str], index: SlideIndex, patients: Mapping[int, str], by_prefix: bool
-) -> dict[int, list[int]]:
-    """Match known patients; in a column of patients, also ``P7`` to the slide ``P7_b``."""
+def match_patients(
+    table: Table, column: str, index: SlideIndex, patients: Mapping[int, str], *, by_prefix: bool
+) -> Match:
+    """Match a column to known patients. ``by_prefix`` also matches ``P7`` to the slide ``P7_b``."""
     rows = defaultdict(list)
-    for row, cell in enumerate(cells):
+    for row, cell in enumerate(table.columns[column]):
         rows[fold(cell)].append(row)
     found = {}
-    for number, source in enumerate(index.sources):
+    for number in range(len(index.sources)):
         keys = []
         if number in patients:
             keys = [fold(patients[number])]
         elif by_prefix:
-            stem = fold(source.stem)
-            keys = [stem[: gap.start()] for gap in re.finditer(r"[\s_.\-]|$", stem)][::-1]
+            keys = index.beginnings(number)
         if key := next((key for key in keys if key and key in rows), None):
             found[number] = rows[key]
-    return found
+    return Match(table, column, found, by_patient=True)
 
 
-def _check_namesakes(match: Match, index: SlideIndex) -> None:
-    for row in {row for rows in match.rows.values() for row in rows}:
-        cell = match.table.columns[match.id_column][row]
-        if len(numbers := index.find(cell)[1]) > 1:
-            names = listing([index.sources[number].slide_id for number in numbers])
+def check_namesakes(match: Match, index: SlideIndex) -> None:
+    """Refuse a row that fits several slides of one name."""
+    for row, numbers in match.slides.items():
+        if (
+            len(numbers) > 1
+            and len(same := set(index.namesakes(match.ids[row])) & set(numbers)) > 1
+        ):
+            names = listing([index.sources[number].slide_id for number in sorted(same)])
             raise JigsawError(
-                f"{match.table.name}, row {match.table.lines[row]}: {cell!r} could be {names}. "
-                "Write the name in full."
+                f"{match.table.name}, row {match.table.lines[row]}: {match.ids[row]!r} could be "
+                f"{names}. Write the name in full."
             )

@@ -1,41 +1,86 @@
 """The rows of CSV, TSV and xlsx files, as text."""
 
+import bz2
+import codecs
 import csv
+import gzip
 import io
+import lzma
 import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
+from napari_jigsaw_mil.cohort.legacy_text import ASSUMED_ENCODING, ask_encoding
+from napari_jigsaw_mil.cohort.workbooks import read_worksheets
 from napari_jigsaw_mil.errors import JigsawError
 
 MAX_ROWS = 2_000_000
 MAX_BYTES = 500 * 2**20
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_UNREADABLE = {
+    *(".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".feather", ".sav", ".dta", ".rds"),
+    *(".json", ".pdf", ".docx", ".tar", ".tgz", ".7z", ".rar", ".zst"),
+}
+_ZIP_START, _OLD_OFFICE_START = b"PK\x03\x04", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 
 # A row's number in its file, and its cells.
 Row = tuple[int, list[str]]
 
 
-def read_rows(path: Path) -> tuple[str, list[Row]]:
-    """Return a file's delimiter, if it has one, and its rows that are not empty."""
+@dataclass(frozen=True)
+class Sheet:
+    """The rows, other than empty ones, of a text file or of one sheet of a workbook.
+
+    Attributes
+    ----------
+    title
+        Empty for a text file.
+    encoding
+        That of a text file, or ``ascii`` where it makes no difference.
+    """
+
+    file_name: str
+    rows: list[Row]
+    title: str = ""
+    is_hidden: bool = False
+    delimiter: str = ""
+    encoding: str = ""
+
+    @property
+    def name(self) -> str:
+        """The sheet as messages name it."""
+        return f"{self.file_name}, sheet {self.title!r}" if self.title else self.file_name
+
+    @property
+    def holds_table(self) -> bool:
+        """Whether there are two columns, and in a workbook two rows."""
+        wide = (cells for _, cells in self.rows if filled(cells) > 1)
+        return bool(list(islice(wide, 1 if self.title else 0, 2)))
+
+
+def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
+    """Return a workbook's sheets, or a text file as one sheet. Either may be compressed."""
     if not path.is_file():
         raise JigsawError(f"The table {path} does not exist.")
-    if path.stat().st_size > MAX_BYTES:
+    suffix, data = _unpacked(path)
+    if suffix in _UNREADABLE:
+        raise JigsawError(f"{path.name} cannot be read. Save the table as .xlsx or CSV.")
+    if data.startswith(_OLD_OFFICE_START):
         raise JigsawError(
-            f"{path.name} is larger than {MAX_BYTES >> 20} MB, the limit for a table."
+            f"{path.name} has a password, or is in Excel's old format. Save it as .xlsx without "
+            "a password."
         )
-    if path.suffix.lower() in {".xls", ".ods", ".numbers"}:
-        raise JigsawError(f"{path.name} cannot be read. Save it as .xlsx or CSV.")
-    is_workbook = path.suffix.lower() in {".xlsx", ".xlsm"}
-    delimiter, rows = ("", _sheet_rows(path)) if is_workbook else _text_rows(path)
-    if len(rows) > MAX_ROWS:
-        raise JigsawError(f"{path.name} has more than {MAX_ROWS:,} rows, the limit for a table.")
-    if not any(filled(cells) > 1 for _, cells in rows):
-        raise JigsawError(
-            f"{path.name} needs two or more columns, split by commas, semicolons or tabs."
-        )
-    return delimiter, rows
+    if suffix in {".xlsx", ".xlsm"} or data.startswith(_ZIP_START):
+        return [
+            Sheet(path.name, _padded(_tidy(rows, path.name)), title, is_hidden)
+            for title, is_hidden, rows in read_worksheets(data, path.name)
+        ]
+    return [_text_sheet(data, path.name, encoding)]
 
 
 def filled(cells: list[str]) -> int:
@@ -43,26 +88,84 @@ def filled(cells: list[str]) -> int:
     return sum(map(bool, cells))
 
 
-def _tidy(rows: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:
+def codec_name(encoding: str) -> str:
+    """Return Python's own name for the encoding that a user gave."""
+    try:
+        return codecs.lookup(encoding).name
+    except LookupError as error:
+        raise JigsawError(
+            f"--encoding {encoding} is not known. Give one such as gbk, cp1251 or mac-roman."
+        ) from error
+
+
+def _unpacked(path: Path) -> tuple[str, bytes]:
+    """Return the suffix and the bytes of a file, or of the one that is compressed in it."""
+    suffix = path.suffix.lower()
+    name = path.stem if suffix in _OPENERS else path.name
+    try:
+        if suffix == ".zip":
+            name, data = _only_member(path)
+        else:
+            with _OPENERS.get(suffix, open)(path, "rb") as file:
+                data = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error) as error:
+        raise JigsawError(f"{path.name} cannot be read ({error}). Copy it again.") from error
+    if len(data) > MAX_BYTES:
+        raise JigsawError(
+            f"{path.name} is larger than {MAX_BYTES >> 20} MB, the limit for a table."
+        )
+    return PurePosixPath(name).suffix.lower(), data
+
+
+def _only_member(path: Path) -> tuple[str, bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [
+            member.filename
+            for member in archive.infolist()
+            if not (member.is_dir() or PurePosixPath(member.filename).name.startswith("."))
+        ]
+        if len(names) != 1:
+            raise JigsawError(
+                f"{path.name} holds {len(names)} files. Unpack it, and give the table itself."
+            )
+        try:
+            with archive.open(names[0]) as file:
+                return names[0], file.read(MAX_BYTES + 1)
+        except RuntimeError as error:
+            raise JigsawError(
+                f"{path.name} has a password or an unusual compression. Unpack it first."
+            ) from error
+
+
+def _tidy(rows: Iterable[Row], name: str) -> list[Row]:
     cleaned = (
-        (line, ["" if c is None else str(c).strip().strip("\ufeff\u200b\x1a\0") for c in cells])
-        for line, cells in rows
+        (line, [cell.strip().strip("\ufeff\u200b\x1a\0") for cell in cells]) for line, cells in rows
     )
-    return list(islice((row for row in cleaned if any(row[1])), MAX_ROWS + 1))
+    kept = list(islice((row for row in cleaned if any(row[1])), MAX_ROWS + 1))
+    if len(kept) > MAX_ROWS:
+        raise JigsawError(f"{name} has more than {MAX_ROWS:,} rows, the limit for a table.")
+    return kept
 
 
-def _text_rows(path: Path) -> tuple[str, list[Row]]:
+def _padded(rows: list[Row]) -> list[Row]:
+    width = max((len(cells) for _, cells in rows), default=0)
+    return [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+
+
+def _text_sheet(data: bytes, name: str, encoding: str | None) -> Sheet:
     from charset_normalizer import from_bytes
 
-    decoded = from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10
-    ).best()
+    allowed = ["utf_8", "utf_16", codec_name(encoding or ASSUMED_ENCODING)]
+    decoded = from_bytes(data, cp_isolation=allowed, threshold=10).best()
     if decoded is None:
-        raise JigsawError(
-            f"{path.name} is not text in a known encoding. Save it as CSV UTF-8 or .xlsx."
-        )
+        raise ask_encoding(f"{name} is not text in Unicode or {allowed[-1]}.", data)
     text = str(decoded)
+    delimiter, rows = _split(text, name)
+    used = "ascii" if data.isascii() else codec_name(decoded.encoding)
+    return Sheet(name, rows, delimiter=delimiter, encoding=used)
 
+
+def _split(text: str, name: str) -> tuple[str, list[Row]]:
     def parse(delimiter: str) -> Iterable[Row]:
         reader = csv.reader(
             io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True
@@ -75,30 +178,11 @@ def _text_rows(path: Path) -> tuple[str, list[Row]]:
 
     try:
         delimiter = max("\t;,|", key=regularity)
-        rows = _tidy(parse(delimiter))
+        rows = _tidy(parse(delimiter), name)
     except csv.Error as error:
         raise JigsawError(
-            f"{path.name} is not a readable table ({error}). Look for an unclosed quote."
+            f"{name} is not a readable table ({error}). Look for an unclosed quote."
         ) from error
     if text.count('"') % 2 and rows and "\n" in rows[-1][1][-1]:
-        raise JigsawError(f"{path.name} has an unclosed quote near {rows[-1][1][-1][:30]!r}.")
+        raise JigsawError(f"{name} has an unclosed quote near {rows[-1][1][-1][:30]!r}.")
     return delimiter, rows
-
-
-def _sheet_rows(path: Path) -> list[Row]:
-    """Return the first sheet that holds a table."""
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, OSError) as error:
-        raise JigsawError(
-            f"{path.name} is not a readable workbook. Save it again as .xlsx or CSV."
-        ) from error
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # Some programs record a wrong extent.
-        rows = _tidy(enumerate(sheet.iter_rows(values_only=True), 1))
-        if sum(filled(cells) > 1 for _, cells in rows) > 1:
-            width = max(len(cells) for _, cells in rows)
-            return [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-    return []

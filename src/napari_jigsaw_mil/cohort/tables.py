@@ -3,25 +3,30 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from napari_jigsaw_mil.cohort.table_files import Row, filled, read_rows
-from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.cohort.headers import PATIENT_HEADER, SLIDE_HEADER
+from napari_jigsaw_mil.cohort.table_files import Row, Sheet, filled, read_sheets
+from napari_jigsaw_mil.cohort.workbooks import UNCALCULATED
+from napari_jigsaw_mil.errors import AmbiguousError, JigsawError
+from napari_jigsaw_mil.settings import Labelling
 
-SLIDE_HEADER = re.compile(
-    r"(slide|wsi|file|image|img|sample|scan)s?(file)?(id|name|path|no|nr)?|id|name|path"
-)
-PATIENT_HEADER = re.compile(
-    r"(bcr)?(patient|case|subject|pat|participant)s?(submitter)?(id|name|no|nr|number|code|barcode)?|pid"
-)
-MPP_HEADER = re.compile(r"(slide|scan)?(mpp|(microns?|[uμ]m)(per|/)(pixel|px))")
 _MISSING = {
     *("", "na", "n/a", "nan", "null", "<na>", "?"),
-    *("#n/a", "#div/0!", "#value!", "#ref!"),  # Excel's
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),  # Excel's
     *("[not available]", "[unknown]", "[not applicable]", "[not evaluated]", "'--"),  # TCGA's
 }
+_NOT_KNOWN = re.compile(
+    r"\?+|\.|--+|[\[(<]?(n[./] ?[adk]\.?|k\. ?a\.?|unk|unknown|missing|pending|tbd|no data"
+    r"|no result|un(available|determined|specified|tested|label+ed|evaluable)|discrepancy"
+    r"|(performed but )?(not?|cannot be) ?(known|done|performed|tested|assessed|assessable"
+    r"|evaluated|evaluable|available|applicable|reported|recorded|specified|stated|determined"
+    r"|collected)|unbekannt|inconnue?|desconocido|sconosciuto|未知|不详|不明|неизвестно)[\])>.]?"
+)
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
 
 
 def fold(text: str) -> str:
@@ -35,8 +40,14 @@ def header_key(name: str) -> str:
 
 
 def is_missing(value: str) -> bool:
-    """Tell whether a cell means "no value". ``None`` and ``-`` are real classes."""
+    """Tell whether a cell is empty, or holds what a program writes for an empty one."""
     return fold(value) in _MISSING
+
+
+def is_unknown(value: str) -> bool:
+    """Tell whether a cell is missing or says "not known". ``None`` and ``-`` are real classes."""
+    text = fold(value)
+    return text in _MISSING or bool(_NOT_KNOWN.fullmatch(text.replace("_", " ")))
 
 
 @dataclass(frozen=True)
@@ -47,14 +58,18 @@ class Table:
     columns: dict[str, list[str]]
     lines: list[int]
     delimiter: str = ""
+    encoding: str = ""
 
-    def column(self, wanted: str) -> str:
-        """Return the name of the column that the user means."""
+    def column(self, wanted: str, option: str = "") -> str:
+        """Return the name of the column that the user means, by ``option`` if they gave one."""
         found = [wanted] if wanted in self.columns else self.named(wanted)
         if len(found) != 1:
-            raise JigsawError(
+            message = (
                 f"{self.name} has no single column {wanted!r}. Its columns: "
                 f"{', '.join(self.columns)}."
+            )
+            raise (
+                AmbiguousError(message, option, [*self.columns]) if option else JigsawError(message)
             )
         return found[0]
 
@@ -65,6 +80,27 @@ class Table:
     def named_like(self, pattern: re.Pattern[str]) -> list[str]:
         """Return the columns whose whole name fits a pattern."""
         return [name for name in self.columns if pattern.fullmatch(header_key(name))]
+
+    def check_calculated(self, column: str) -> None:
+        """Refuse a column of formulas that were saved without their results."""
+        if UNCALCULATED in (cells := self.columns[column]):
+            raise JigsawError(
+                f"{self.name}, row {self.lines[cells.index(UNCALCULATED)]}: {column} is a formula "
+                "with no stored value. Open the workbook in Excel or LibreOffice, have it "
+                "recalculated, and save it."
+            )
+
+    def check_ids(
+        self, column: str, names_a_slide: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        """Refuse identifiers that a spreadsheet has lost."""
+        self.check_calculated(column)
+        for line, cell in zip(self.lines, self.columns[column], strict=True):
+            if _ROUNDED.fullmatch(cell) and not names_a_slide(cell):
+                raise JigsawError(
+                    f"{self.name}, row {line}: {column} is {cell}, a long id that a spreadsheet "
+                    "has rounded. Export the table again from its source, with ids as text."
+                )
 
     def number(self, column: str, row: int) -> float:
         """Read a cell as a number, with a decimal point or a decimal comma."""
@@ -82,9 +118,62 @@ class Table:
         return float(text.replace(",", "."))
 
 
-def read_table(path: Path, names_a_slide: Callable[[str], bool] = lambda _: False) -> Table:
-    """Read CSV, TSV or xlsx, passing over titles and empty rows."""
-    delimiter, rows = read_rows(path)
+def read_table(path: Path) -> Table:
+    """Read a text file, or a workbook with one table."""
+    sheets = table_sheets(read_sheets(path))
+    if len(sheets) > 1:
+        raise ask_sheet(sheets)
+    return make_table(sheets[0])
+
+
+def column_names(labelling: Labelling) -> list[str]:
+    """Return the columns that the options can name. Until a sheet is chosen, those of any."""
+    names: list[str] = []
+    for path in filter(None, (labelling.labels, labelling.slide_table)):
+        sheets = read_sheets(path, labelling.encoding)
+        for sheet in titled(sheets, labelling.sheet) or table_sheets(sheets):
+            with suppress(JigsawError):  # That is said if the sheet turns out to be the one.
+                names.extend(make_table(sheet).columns)
+    return list(dict.fromkeys(names))
+
+
+def titled(sheets: Iterable[Sheet], title: str | None) -> list[Sheet]:
+    """Return the sheet that the user named, if it is there and holds a table."""
+    return [s for s in sheets if title and fold(s.title) == fold(title) and s.holds_table]
+
+
+def table_sheets(sheets: list[Sheet]) -> list[Sheet]:
+    """Return the visible sheets that hold a table. There is at least one."""
+    tables = [sheet for sheet in sheets if sheet.holds_table]
+    if visible := [sheet for sheet in tables if not sheet.is_hidden]:
+        return visible
+    if tables:
+        titles = [sheet.title for sheet in tables]
+        raise AmbiguousError(
+            f"{tables[0].file_name} has tables only on hidden sheets. To read one all the same, "
+            f"give --sheet, one of: {', '.join(titles)}.",
+            "sheet",
+            titles,
+        )
+    needed = (
+        "and a row below their names" if sheets[0].title else "split by commas, semicolons or tabs"
+    )
+    raise JigsawError(f"{sheets[0].file_name} needs two or more columns, {needed}.")
+
+
+def ask_sheet(sheets: list[Sheet], problem: str = "has several tables") -> AmbiguousError:
+    """Return the question of which of a workbook's sheets is meant."""
+    titles = [sheet.title for sheet in sheets]
+    return AmbiguousError(
+        f"{sheets[0].file_name} {problem}. Give --sheet, one of: {', '.join(titles)}.",
+        "sheet",
+        titles,
+    )
+
+
+def make_table(sheet: Sheet, names_a_slide: Callable[[str], bool] = lambda _: False) -> Table:
+    """Find a sheet's header, passing over titles, and return the columns below it."""
+    delimiter, rows = sheet.delimiter, sheet.rows
     start = _header_position(rows, names_a_slide)
     header = rows[start][1]
     if any(names_a_slide(cell) and not _is_known_header([cell]) for cell in header):
@@ -93,7 +182,7 @@ def read_table(path: Path, names_a_slide: Callable[[str], bool] = lambda _: Fals
     for line, cells in body:
         if delimiter and any(cells[len(header) :]):
             raise JigsawError(
-                f"{path.name}, row {line} has more cells than the header. Put quotes round values "
+                f"{sheet.name}, row {line} has more cells than the header. Put quotes round values "
                 f"that contain {delimiter!r}."
             )
     columns: dict[str, list[str]] = {}
@@ -101,10 +190,10 @@ def read_table(path: Path, names_a_slide: Callable[[str], bool] = lambda _: Fals
         values = [cells[position] if position < len(cells) else "" for _, cells in body]
         name = name or f"column {position + 1}"
         if columns.get(name, values) != values:
-            raise JigsawError(f"{path.name} has two different columns named {name!r}. Rename one.")
+            raise JigsawError(f"{sheet.name} has two different columns named {name!r}. Rename one.")
         if any(values) or header[position]:
             columns[name] = values
-    return Table(path.name, columns, [line for line, _ in body], delimiter)
+    return Table(sheet.name, columns, [line for line, _ in body], delimiter, sheet.encoding)
 
 
 def _is_known_header(cells: list[str]) -> bool:
