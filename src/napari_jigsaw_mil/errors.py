@@ -13,6 +13,7 @@ SWITCHES = {
     *("patient_bags", "instance_norm", "annotation_store"),
 }
 _DLL_FAILED_TO_START = 1114
+_COMMAND = re.compile("`[^`]*`")
 _FLAG = re.compile(r"(?<![\w/\\'\"-])--([a-z][a-z-]*)(?: (auto|cpu|fp32|int8|regression)\b)?")
 
 
@@ -31,7 +32,7 @@ class JigsawError(Exception):
 
     def __init__(self, message: str = "") -> None:
         super().__init__(message)
-        if keywords := dict.fromkeys(map(_as_keyword, _FLAG.finditer(message))):
+        if keywords := dict.fromkeys(map(_as_keyword, _FLAG.finditer(_COMMAND.sub("", message)))):
             self.add_note(f"In Python, write {', '.join(keywords)}.")
 
 
