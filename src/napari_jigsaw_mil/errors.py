@@ -101,8 +101,8 @@ def explain(error: BaseException) -> str:
     text = " ".join(str(error).split())
     if getattr(error, "winerror", None) == _DLL_FAILED_TO_START and "torch" in text:
         return (
-            f"torch cannot start ({text}). Qt has loaded an older C++ runtime first. Start napari "
-            "with `jigsaw-mil view`, or use PySide6 in place of PyQt. If it fails without napari "
-            "too, install Microsoft's latest Visual C++ Redistributable."
+            f"torch cannot start ({text}), as happens once an old C++ runtime has loaded. Run "
+            '`pip install "PyQt6>=6.11"`, or start napari with `jigsaw-mil view`. If it fails '
+            "without napari too, install Microsoft's latest Visual C++ Redistributable."
         )
     return text if isinstance(error, JigsawError | OSError) else f"{type(error).__name__}: {text}"

@@ -36,7 +36,7 @@ def shield_triton() -> None:
 def load_torch_runtime() -> None:
     """On Windows, have torch load Microsoft's C++ runtime. This takes effect only before Qt loads.
 
-    A process gets one copy of that runtime, and torch cannot start with the old one in PyQt.
+    A process gets one copy of that runtime, and torch cannot start with that of an older PyQt.
     Loading torch's smallest library takes a moment, where importing torch takes seconds.
     """
     if sys.platform == "win32" and (spec := find_spec("torch")) and spec.origin:

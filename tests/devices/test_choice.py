@@ -242,4 +242,4 @@ def test_on_windows_torch_s_runtime_loads_early_and_its_failure_is_explained(mon
     assert loaded == [str(Path(torch.__file__).parent / "lib" / "c10.dll")]
     error = OSError(r'A DLL initialization routine failed. Error loading "torch\lib\c10.dll"')
     error.winerror = 1114
-    assert "PySide6" in explain(error)
+    assert "PyQt6>=6.11" in explain(error)

@@ -1,11 +1,29 @@
-"""Say why a download of weights failed."""
+"""Download weights, and say why a download failed."""
 
 import errno
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from napari_jigsaw_mil.errors import SetupError, is_disk_full
+
+
+def hub_download(repository: str, file: str, revision: str) -> Path:
+    """Fetch a file from the model hub into its cache."""
+    import huggingface_hub as hub
+
+    # The hub's own user agent would describe this computer's software.
+    headers = {"user-agent": "napari-jigsaw-mil"}
+    try:
+        return Path(hub.hf_hub_download(repository, file, revision=revision, headers=headers))
+    except RuntimeError as error:
+        # After a failed connection the hub retries on a client that it has closed, and reports
+        # only that. One plain request raises the real error.
+        if "client has been closed" in str(error):
+            url = hub.hf_hub_url(repository, file, revision=revision)
+            hub.get_hf_file_metadata(url, headers=headers)
+        raise
 
 
 def download_error(
@@ -52,10 +70,11 @@ def _cause(error: BaseException, page: str, folder: str, variable: str) -> str:
         )
     if status:
         return f"The server answered HTTP {status}. Try again later"
+    cause = next((e for e in chain if not isinstance(e, errors.LocalEntryNotFoundError)), error)
     # A proxy's address can hold a password.
-    detail = re.sub(r"//\S+@", "//", " ".join(str(chain[-1]).split()))[:200]
+    detail = re.sub(r"//\S+@", "//", " ".join(str(cause).split()))[:200]
     proxy = " and HTTPS_PROXY" * any(key.upper() == "HTTPS_PROXY" for key in os.environ)
-    return f"{type(chain[-1]).__name__}: {detail.rstrip('.')}. Check the connection{proxy}"
+    return f"{type(cause).__name__}: {detail.rstrip('.')}. Check the connection{proxy}"
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

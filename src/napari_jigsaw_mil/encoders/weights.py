@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from napari_jigsaw_mil.catalogue import EncoderEntry, find_encoder
-from napari_jigsaw_mil.encoders.downloads import download_error
+from napari_jigsaw_mil.encoders.downloads import download_error, hub_download
 from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.recipe import Preprocessing, Recipe
@@ -107,11 +107,7 @@ def _fetch(name: str, entry: EncoderEntry, revision: str) -> Path:
     folder = hub.constants.HF_HUB_CACHE
     for file in entry.files:
         try:
-            # The hub's own user agent would describe this computer's software.
-            headers = {"user-agent": "napari-jigsaw-mil"}
-            return Path(
-                hub.hf_hub_download(entry.repository, file, revision=revision, headers=headers)
-            )
+            return hub_download(entry.repository, file, revision)
         except hub.errors.RemoteEntryNotFoundError:
             continue
         except Exception as error:  # Network, proxy and access errors have no common base.
