@@ -1,51 +1,79 @@
 """Read a slide's physical scale, and never guess one."""
 
-import re
+import math
 from collections.abc import Sequence
-
-import defusedxml.ElementTree
-import tifffile
+from dataclasses import replace
 
 from napari_jigsaw_mil.settings import PLAUSIBLE_MPP
+from napari_jigsaw_mil.slides.slide import Slide
 
-_APERIO_MPP = re.compile(r"\|\s*MPP\s*=\s*(\d+[.,]?\d*)")
-MICRONS = {
-    **dict.fromkeys(("nm", "nanometer"), 1e-3),
-    **dict.fromkeys(("µm", "μm", "um", "micron", "micrometer", "\\u00B5m"), 1.0),
-    **dict.fromkeys(("mm", "millimeter"), 1e3),
-    **dict.fromkeys(("cm", "centimeter"), 1e4),
-    **dict.fromkeys(("m", "meter"), 1e6),
-    **dict.fromkeys(("in", "inch"), 25_400.0),
+# To be raised by any change to what scale a file is found to have.
+SCALE_METHOD = 2
+# A 100x objective gives about 0.1 µm/px, and light shows nothing finer.
+FINEST_SCAN_MPP = 0.07
+SCALE_TOLERANCE = 0.02
+_MOST_OBLONG = 8
+_MICRONS = {
+    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-3),
+    **dict.fromkeys(
+        ("μm", "um", "micron", "micrometer", "micrometre", r"\u00b5m", r"\u03bcm"), 1.0
+    ),
+    **dict.fromkeys(("mm", "millimeter", "millimetre"), 1e3),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 1e4),
+    **dict.fromkeys(("m", "meter", "metre"), 1e6),
+    **dict.fromkeys(("in", "inch", "inche"), 25_400.0),
 }
 
+# A pixel's (width, height).
+Microns = Sequence[float]
 
-def judge_scale(microns: Sequence[float] | None) -> tuple[float | None, str]:
-    """Return microns per pixel from a file's (x, y) values, or None and the reason."""
+
+def in_microns(sizes: Sequence[float], units: Sequence[str | None]) -> Microns | None:
+    """Convert a pixel's (width, height), unless a unit is not one of length."""
+    names = (str(unit).strip().casefold().removesuffix("s") for unit in units)
+    microns = [size * _MICRONS.get(name, 0) for size, name in zip(sizes, names, strict=True)]
+    return microns if all(microns) else None
+
+
+def trusted(mpp: float | None) -> float | None:
+    """Return a file's scale if a scanner could have given it."""
+    return None if mpp is None or _doubt(mpp) else mpp
+
+
+def _doubt(mpp: float) -> str:
+    if not FINEST_SCAN_MPP <= mpp <= PLAUSIBLE_MPP[1]:
+        return f"its file says {mpp:.4g} µm/px, which is implausible for a scan"
+    if math.isclose(mpp, 1, rel_tol=1e-6):
+        return "its file says exactly 1 µm/px, as images that were never calibrated do"
+    return ""
+
+
+def aspect(microns: Microns | None) -> float:
+    """Return a pixel's height over its width; 1 where they agree, or are not to be believed."""
+    if microns is None or not all(PLAUSIBLE_MPP[0] <= m <= PLAUSIBLE_MPP[1] for m in microns):
+        return 1.0
+    ratio = float(microns[1] / microns[0])
+    is_oblong = abs(ratio - 1) > SCALE_TOLERANCE and 1 / _MOST_OBLONG <= ratio <= _MOST_OBLONG
+    return ratio if is_oblong else 1.0
+
+
+def judge_scale(microns: Microns | None, *, resampled: bool = False) -> tuple[float | None, str]:
+    """Return microns per pixel, or None and the reason. Oblong pixels ``resampled`` keep x."""
     if microns is None:
         return None, "its file records no scale"
     x, y = map(float, microns)
-    if not PLAUSIBLE_MPP[0] <= x <= PLAUSIBLE_MPP[1]:
-        return None, f"its file says {x:.4g} µm/px, which is implausible for a scan"
-    if abs(y / x - 1) > 0.02:
-        return None, f"its pixels are not square ({x:.4g} by {y:.4g} µm)"
-    return (x + y) / 2, ""
+    if doubt := _doubt(x):
+        return None, doubt
+    if abs(y / x - 1) <= SCALE_TOLERANCE:
+        return (x + y) / 2, ""
+    if resampled and aspect(microns) != 1:
+        return x, ""
+    return None, f"its pixels are not square ({x:.4g} by {y:.4g} µm)"
 
 
-def tiff_scale(tiff: tifffile.TiffFile, series: int) -> list[float] | None:
-    """Return (x, y) microns per pixel from Aperio or OME metadata, or else the resolution tags."""
-    if tiff.is_svs and (found := _APERIO_MPP.search(tiff.pages.first.description)):
-        return [float(found[1].replace(",", "."))] * 2
-    if tiff.ome_metadata:
-        xml = defusedxml.ElementTree.fromstring(tiff.ome_metadata)
-        pixels = xml.findall(".//{*}Pixels")[series].attrib
-        if "PhysicalSizeX" in pixels and "PhysicalSizeY" in pixels:
-            return [
-                float(pixels[size]) * MICRONS.get(pixels.get(f"{size}Unit", "µm"), 0)
-                for size in ("PhysicalSizeX", "PhysicalSizeY")
-            ]
-    page = tiff.series[series].keyframe
-    tagged = tifffile.RESUNIT(page.resolutionunit).name.lower()
-    unit = (tiff.imagej_metadata or {}).get("unit") or tagged
-    if "XResolution" not in page.tags or unit not in MICRONS or not all(page.resolution):
-        return None
-    return [MICRONS[unit] / per_unit for per_unit in page.resolution]
+def with_scale(slide: Slide, microns: Microns | None) -> Slide:
+    """Give a slide, whose pixels have been made square, the scale that its file states."""
+    mpp, fault = judge_scale(microns, resampled=True)
+    stated = None if microns is None else float(microns[0])
+    is_doubted = stated is not None and stated <= PLAUSIBLE_MPP[1] and not trusted(stated)
+    return replace(slide, mpp=mpp, scale_fault=fault, doubted_mpp=stated if is_doubted else None)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.pixels import Pixels
-from napari_jigsaw_mil.slides.arrays import downsample_of
-from napari_jigsaw_mil.slides.scale import judge_scale
+from napari_jigsaw_mil.slides.arrays import array_levels, check_flat_size
+from napari_jigsaw_mil.slides.mosaic import SceneImage
+from napari_jigsaw_mil.slides.pyramid import aligned, downsample_of
+from napari_jigsaw_mil.slides.samples import Samples
 from napari_jigsaw_mil.slides.slide import Level, Slide
 
 
@@ -40,11 +43,12 @@ def reader_class(name: str) -> Any:
     return Reader
 
 
-def open_with_openslide(path: Path) -> Slide:
+def open_with_openslide(path: Path, stack: ExitStack) -> SceneImage:
     """Open a vendor format or a plain pyramidal TIFF."""
     make = partial(reader_class("OpenSlideWSIReader"), path)
     current = [make()]
-    properties = current[0].openslide_wsi.properties
+    stack.callback(lambda: current[0].openslide_wsi.close())
+    opened, info = current[0].openslide_wsi, current[0].info
 
     def read(level: int, x: int, y: int, width: int, height: int) -> Pixels:
         reader = current[0]
@@ -55,31 +59,55 @@ def open_with_openslide(path: Path) -> Slide:
             current[0] = make()
             return _read_level(make(), level, x, y, width, height)
 
-    slide = _slide(path, current[0].info, read, lambda: current[0].openslide_wsi.close())
-    x, y = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
-    slide.origin = (x, y)
-    return slide
+    x, y = (int(opened.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+    slide = Slide(path.name, _levels(info, read), origin=(x, y), profile=_profile(opened))
+    return SceneImage("", slide, _microns(info))
 
 
-def open_dicom(path: Path, files: list[Path]) -> Slide:
-    """Open the files of one DICOM series."""
+def _profile(opened: Any) -> bytes | None:
+    try:
+        return opened.color_profile and opened.color_profile.tobytes()
+    except OSError:  # The pixels are sound whatever the profile.
+        return None
+
+
+def open_dicom(path: Path, files: list[Path], stack: ExitStack) -> SceneImage:
+    """Open the files of one DICOM slide."""
     reader = reader_class("DICOMWSIReader").__new__(reader_class("DICOMWSIReader"))
     # The reader's own constructor takes a single file or a whole folder, not a series.
     import_cleanly("tiatoolbox.wsicore.wsireader").WSIReader.__init__(reader, path)
     reader.wsi = import_cleanly("wsidicom").WsiDicom.open(files)
-    return _slide(path, reader.info, partial(_read_level, reader), reader.wsi.close)
+    stack.callback(reader.wsi.close)
+    light_paths = reader.wsi.levels.base_level.datasets[0].get("OpticalPathSequence")
+    profile = light_paths[0].get("ICCProfile") if light_paths else None
+    levels = aligned(_levels(reader.info, partial(_read_level, reader)))
+    return SceneImage("", Slide(path.name, levels, profile=profile), _microns(reader.info))
 
 
-def open_jp2(path: Path) -> Slide:
-    """Open a JPEG 2000 image."""
-    reader = reader_class("JP2WSIReader")(path)
+def open_jpeg_2000(path: Path) -> SceneImage:
+    """Open a JPEG 2000 image. TIAToolbox reads 8-bit RGB in a JP2 file, and no bare stream."""
+    image = import_cleanly("glymur").Jp2k(path)
+    depths = image.codestream.segment[1].bitdepth
+    inner = [box for outer in image.box if outer.box_id == "jp2h" for box in outer.box]
+    profile = next((box.icc_profile for box in inner if box.box_id == "colr"), None)
+    if image.box and tuple(depths) == (8, 8, 8):
+        reader = reader_class("JP2WSIReader")(path)
+        levels, microns = _locked_levels(reader), _microns(reader.info)
+    else:
+        check_flat_size(path.name, image.shape[0] * image.shape[1])
+        samples = Samples.usual(len(depths), depths[0]) if len(depths) <= 4 else None
+        levels, microns = array_levels(path.name, [np.atleast_3d(image[:])], "YXS", samples), None
+    return SceneImage("", Slide(path.name, levels, profile=profile and bytes(profile)), microns)
+
+
+def _locked_levels(reader: Any) -> list[Level]:
     lock = threading.Lock()
 
     def read(level: int, x: int, y: int, width: int, height: int) -> Pixels:
         with lock:  # glymur keeps the requested area on the shared object.
             return _read_level(reader, level, x, y, width, height)
 
-    return _slide(path, reader.info, read, lambda: None)
+    return _levels(reader.info, read)
 
 
 def _read_level(reader: Any, level: int, x: int, y: int, width: int, height: int) -> Pixels:
@@ -90,14 +118,15 @@ def _read_level(reader: Any, level: int, x: int, y: int, width: int, height: int
     )
 
 
-def _slide(
-    path: Path, info: Any, read: Callable[..., Pixels], close: Callable[[], object]
-) -> Slide:
-    levels = [
+def _levels(info: Any, read: Callable[..., Pixels]) -> list[Level]:
+    return [
         Level(
             width, height, downsample_of(info.slide_dimensions, (width, height)), partial(read, n)
         )
         for n, (width, height) in enumerate(np.array(info.level_dimensions, int).tolist())
         if width and height
     ]
-    return Slide(path.name, levels, *judge_scale(info.mpp), close=close)
+
+
+def _microns(info: Any) -> list[float] | None:
+    return None if info.mpp is None else [float(size) for size in info.mpp]
