@@ -217,6 +217,11 @@ def _grouped(files: list[Path]) -> list[list[Path]]:
     return list(series.values())
 
 
+def main_series(files: list[Path]) -> list[Path]:
+    """Leave out, of a DICOM slide's files, the pictures that are a series of their own."""
+    return [path for path in files if _dicom_header(path).series == _dicom_header(files[0]).series]
+
+
 def dicom_slide(path: Path) -> list[Path]:
     """Return all files of the DICOM slide that a file, a folder or a DICOMDIR stands for."""
     if path.is_dir():

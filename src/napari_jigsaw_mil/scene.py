@@ -30,6 +30,11 @@ class Scene:
     def has_square_pixels(self) -> bool:
         return self.stretch_x == self.stretch_y
 
+    @property
+    def own_size(self) -> tuple[int, int]:
+        """(width, height) in the scene's own pixels."""
+        return round(self.width / self.stretch_x), round(self.height / self.stretch_y)
+
     def from_slide(self, points: np.ndarray) -> np.ndarray:
         """Turn (N, 2) level-0 (x, y) of the slide into the scene's own pixels."""
         return (points - (self.x, self.y)) / (self.stretch_x, self.stretch_y)

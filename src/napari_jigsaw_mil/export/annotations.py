@@ -2,10 +2,12 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.export.raster import Raster
 from napari_jigsaw_mil.export.tile_table import tile_table
 from napari_jigsaw_mil.imports import import_cleanly
+from napari_jigsaw_mil.scene import Scene, scene_index
 from napari_jigsaw_mil.training.model import Prediction
 
 HOT_SHARE = 0.8
@@ -42,57 +45,94 @@ def hot_regions(bag: Bag, prediction: Prediction) -> list[shapely.Polygon]:
     return list(shapely.get_parts(placed))
 
 
-def _measurements(table: pd.DataFrame) -> list[str]:
-    """Return each tile's values as a JSON object."""
-    values = table.drop(columns=["x", "y", "size"])
-    return values.to_json(orient="records", lines=True, double_precision=10).splitlines()
+@dataclass(frozen=True)
+class Shapes:
+    """A slide's tiles and hot regions.
+
+    Attributes
+    ----------
+    boxes
+        (N, 4): each tile's left, top, right and bottom.
+    values
+        (N,): each tile's values as a JSON object.
+    focus
+        The class that the regions speak for.
+    """
+
+    boxes: np.ndarray
+    values: np.ndarray
+    regions: list[shapely.Polygon]
+    focus: str
+
+    @classmethod
+    def of(cls, bag: Bag, prediction: Prediction, table: pd.DataFrame) -> Self:
+        """Return them in the slide's level-0 pixels, with the values of its `tile_table`."""
+        corners = np.asarray(bag.coords)
+        measured = table.filter(regex="^(attention$|score_|contribution_)")
+        values = measured.to_json(orient="records", lines=True, double_precision=10).splitlines()
+        return cls(
+            boxes=np.hstack([corners, corners + int(bag.tile_size or 1)]),
+            values=np.array(values, object),
+            regions=hot_regions(bag, prediction),
+            focus=prediction.columns[prediction.focus],
+        )
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """Return them with ``move`` applied to their (N, 2) corners."""
+        boxes = move(self.boxes.reshape(-1, 2)).reshape(-1, 4).round().astype(np.int64)
+        regions = [shapely.transform(region, move) for region in self.regions]
+        return replace(self, boxes=boxes, regions=regions)
+
+    def of_scene(self, scenes: Sequence[Scene], index: int) -> Self:
+        """Return those of one scene, in its own pixels."""
+        tiles = scene_index(scenes, (self.boxes[:, :2] + self.boxes[:, 2:]) / 2) == index
+        inside = shapely.get_coordinates(shapely.point_on_surface(self.regions))
+        regions = list(compress(self.regions, scene_index(scenes, inside) == index))
+        own = replace(self, boxes=self.boxes[tiles], values=self.values[tiles], regions=regions)
+        return own.moved(scenes[index].from_slide)
+
+
+def tiles_geojson(shapes: Shapes) -> str:
+    """Return the tiles with their values, for QuPath."""
+    return _collection(
+        f'{{"type":"Feature","geometry":{{"type":"Polygon","coordinates":'
+        f"[[[{left},{top}],[{right},{top}],[{right},{bottom}],[{left},{bottom}],[{left},{top}]]]}},"
+        f'"properties":{{"objectType":"tile","measurements":{values}}}}}'
+        for (left, top, right, bottom), values in zip(
+            shapes.boxes.tolist(), shapes.values, strict=True
+        )
+    )
 
 
 def write_geojson(bag: Bag, prediction: Prediction, path: Path, *, overwrite: bool) -> None:
     """Write tiles with their values, in QuPath's frame: cropped to the scanned area."""
-    origin = np.array(bag.provenance.origin)
-    size = int(bag.tile_size or 1)
-    corners = (np.asarray(bag.coords) - origin).tolist()
-    tiles = [
-        f'{{"type":"Feature","geometry":{{"type":"Polygon","coordinates":'
-        f"[[[{x},{y}],[{x + size},{y}],"
-        f"[{x + size},{y + size}],[{x},{y + size}],[{x},{y}]]]}},"
-        f'"properties":{{"objectType":"tile","measurements":{values}}}}}'
-        for (x, y), values in zip(corners, _measurements(tile_table(bag, prediction)), strict=True)
-    ]
-    _write_collection(tiles, path, overwrite)
+    shapes = Shapes.of(bag, prediction, tile_table(bag, prediction))
+    cropped = shapes.moved(lambda points: points - bag.provenance.origin)
+    files.write(path, tiles_geojson(cropped), overwrite=overwrite)
 
 
-def write_regions(bag: Bag, prediction: Prediction, path: Path, *, overwrite: bool) -> None:
-    """Write the hot regions as QuPath annotations."""
-    classification = {"name": prediction.columns[prediction.focus], "color": _RED}
+def regions_geojson(shapes: Shapes) -> str:
+    """Return the hot regions as QuPath annotations."""
     properties = {
         "objectType": "annotation",
         "name": "Hot region",
-        "classification": classification,
+        "classification": {"name": shapes.focus, "color": _RED},
     }
-    regions = (
-        shapely.transform(region, lambda xy: xy - bag.provenance.origin)
-        for region in hot_regions(bag, prediction)
-    )
-    features = [
+    return _collection(
         json.dumps(
             {"type": "Feature", "geometry": region.__geo_interface__, "properties": properties}
         )
-        for region in regions
-    ]
-    _write_collection(features, path, overwrite)
-
-
-def _write_collection(features: list[str], path: Path, overwrite: bool) -> None:
-    body = ",\n".join(features)
-    files.write(
-        path, f'{{"type":"FeatureCollection","features":[\n{body}\n]}}\n', overwrite=overwrite
+        for region in shapes.regions
     )
 
 
-def write_store(bag: Bag, prediction: Prediction, path: Path, *, overwrite: bool) -> None:
-    """Write tiles and hot regions as a TIAToolbox ``SQLiteStore``, in level-0 pixels."""
+def _collection(features: Iterable[str]) -> str:
+    body = ",\n".join(features)
+    return f'{{"type":"FeatureCollection","features":[\n{body}\n]}}\n'
+
+
+def annotation_store(shapes: Shapes) -> bytes:
+    """Return tiles and hot regions as the file of a TIAToolbox ``SQLiteStore``."""
     storage = import_cleanly("tiatoolbox.annotation.storage")
     base: Any = storage.SQLiteStore
 
@@ -104,17 +144,15 @@ def write_store(bag: Bag, prediction: Prediction, path: Path, *, overwrite: bool
                 return [option for (option,) in connection.execute("pragma compile_options")]
 
     store = Store()
-    annotations = [storage.Annotation(*pair) for pair in _shapes(bag, prediction)]
+    annotations = [storage.Annotation(*pair) for pair in _with_properties(shapes)]
     store.append_many(annotations, keys=[str(number) for number in range(len(annotations))])
     content = store.con.serialize()
     store.close()
-    files.write(path, content, overwrite=overwrite)
+    return content
 
 
-def _shapes(bag: Bag, prediction: Prediction) -> Iterator[tuple[shapely.Polygon, dict[str, Any]]]:
-    corners = np.asarray(bag.coords)
-    boxes = shapely.box(*corners.T, *(corners + bag.tile_size).T)
-    for box, values in zip(boxes, _measurements(tile_table(bag, prediction)), strict=True):
+def _with_properties(shapes: Shapes) -> Iterator[tuple[shapely.Polygon, dict[str, Any]]]:
+    for box, values in zip(shapely.box(*shapes.boxes.T), shapes.values, strict=True):
         yield box, {"type": "tile", **json.loads(values)}
-    for region in hot_regions(bag, prediction):
-        yield region, {"type": "hot region", "class": prediction.columns[prediction.focus]}
+    for region in shapes.regions:
+        yield region, {"type": "hot region", "class": shapes.focus}

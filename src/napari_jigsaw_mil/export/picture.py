@@ -14,6 +14,7 @@ from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.export.plots import literal, png
 from napari_jigsaw_mil.export.raster import Raster
 from napari_jigsaw_mil.export.shading import RESEARCH_USE, Shading, shade
+from napari_jigsaw_mil.scene import Scene
 from napari_jigsaw_mil.slides.overview import Overview
 from napari_jigsaw_mil.training.model import Dependency, Prediction
 
@@ -68,6 +69,7 @@ def draw_picture(
         _draw_map(axes, shown, raster, 0.75 if overview else 1, height)
     for axes in all_axes:
         axes.set(xlim=extent[:2], ylim=extent[2:], xticks=[], yticks=[])
+    _name_scenes(all_axes[0], bag.provenance.scenes)
     _scale_bar(all_axes[0], extent[1] - extent[0], bag.provenance.slide_mpp)
     figure.suptitle(literal(title))
     figure.text(0.01, 0.06 / whole, literal("\n".join(footer)), fontsize="small", va="bottom")
@@ -96,6 +98,13 @@ def _draw_map(axes: Axes, shown: _Map, raster: Raster, opacity: float, height: f
     bar = axes.inset_axes((0.3, -0.2 / height, 0.6, 0.12 / height))
     axes.figure.colorbar(image, bar, location="bottom", label=shown.unit, ticks=MaxNLocator(4))
     axes.set_title(literal(shown.shading.title))
+
+
+def _name_scenes(axes: Axes, scenes: Sequence[Scene]) -> None:
+    """Number them as the exports do."""
+    for number, scene in enumerate(scenes if len(scenes) > 1 else (), 1):
+        box = {"facecolor": "white", "edgecolor": "grey", "pad": 2}
+        axes.text(scene.x, scene.y, str(number), va="top", fontsize="small", bbox=box)
 
 
 def _scale_bar(axes: Axes, width_px: float, mpp: float | None) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.scene import scene_index
 from napari_jigsaw_mil.training.model import Prediction
 
 
@@ -16,4 +17,21 @@ def tile_table(bag: Bag, prediction: Prediction) -> pd.DataFrame:
             f"{kind}_{name}": column.astype(np.float32)
             for name, column in zip(prediction.columns, values.T, strict=True)
         }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns | _scene_columns(bag))
+
+
+def _scene_columns(bag: Bag) -> dict[str, np.ndarray]:
+    """Return each tile's scene, and its corner in that scene's own pixels."""
+    if not (scenes := bag.provenance.scenes):
+        return {}
+    own = np.array(bag.coords, np.int64)
+    index = scene_index(scenes, own + (bag.tile_size or 0) / 2)
+    for number, scene in enumerate(scenes):
+        own[index == number] = scene.from_slide(own[index == number]).round()
+    names = np.array([scene.name for scene in scenes], object)
+    return {
+        "scene": index + 1,
+        "scene_name": names[index],
+        "scene_x": own[:, 0],
+        "scene_y": own[:, 1],
+    }

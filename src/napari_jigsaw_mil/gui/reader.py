@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from napari_jigsaw_mil.slides.slide import Slide
 SOURCE_KEY = "jigsaw_mil_source"
 # napari reads the coarsest level whole, on the main thread.
 _COARSEST_PX = 768
+# A DICOM slide's folder has a few files, and some other folder may have a million.
+_FILES_TRIED = 100
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -66,19 +69,19 @@ def slide_layer(source: Source) -> LayerData:
         "rgb": True,
         "multiscale": len(levels) > 1,
         "contrast_limits": (0, 255),
-        "metadata": {SOURCE_KEY: source},
+        "metadata": {SOURCE_KEY: source, "scenes": slide.scenes},
         **({"scale": (mpp, mpp), "units": ("um", "um")} if mpp else {}),
     }
     return levels if len(levels) > 1 else levels[0], options, "image"
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:
-    """Claim slides. napari asks about every folder, so this looks at names only."""
+    """Claim slides. napari asks about every folder, so this reads little."""
 
-    def is_slide(file: Path) -> bool:
-        if formats.known_suffix(file.name) in formats.SLIDE:
-            return file.exists() and not formats.is_feature_file(file)
-        return file.is_dir() and bool(formats.dicom_files(file))
+    def is_slide(path: Path) -> bool:
+        if formats.recognise(path).kind == "slide" or formats.is_dicom(path):
+            return True
+        return path.is_dir() and any(map(formats.is_dicom, islice(path.iterdir(), _FILES_TRIED)))
 
     return _read if all(map(is_slide, _paths(path))) else None
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from napari_jigsaw_mil import files
-from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.cohort.bag import Bag, Provenance
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export import annotations
@@ -43,6 +43,10 @@ class Analysis:
         The tiles, in the order of the prediction's rows.
     notes
         Warnings, and changes to the area analysed.
+    opener
+        Opens the slide for display, if it is at hand.
+    inputs
+        The files that were read, which no map ever replaces.
     """
 
     slide_id: str
@@ -51,7 +55,7 @@ class Analysis:
     prediction: Prediction
     notes: tuple[str, ...] = ()
     opener: Callable[[], Slide] | None = None
-    slide: Path | None = None
+    inputs: tuple[Path, ...] = ()
 
     def tiles(self) -> pd.DataFrame:
         """Return a row per tile, with its place in level-0 pixels."""
@@ -77,37 +81,52 @@ class Analysis:
         overview = None
         if self.opener:
             with self.opener() as slide:
-                overview = read_overview(slide, max(1, max(slide.size) / OVERVIEW_PX), Progress())
+                downsample = max(1, max(slide.size) / OVERVIEW_PX)
+                overview = read_overview(slide, downsample, Progress())
         target = f", trained on {self.model.target!r}" if self.model.target else ""
         notes = (f"Model: {self.model.architecture.name}{target}.", *self.notes)
         dependency = None if tile is None else self.dependency(tile)
         return draw_picture(self._title, notes, self.placed, self.prediction, overview, dependency)
 
-    def map_files(self, folder: StrPath) -> dict[str, Path]:
+    def map_files(self, folder: StrPath, *, annotation_store: bool = False) -> dict[str, Path]:
         """Return the files that `save_maps` writes, by suffix."""
-        suffixes = (".png", ".tiles.csv", ".geojson", ".regions.geojson")
+        suffixes = _map_suffixes(len(self.bag.provenance.scenes), annotation_store)
         return {suffix: Path(folder) / f"{self.slide_id}{suffix}" for suffix in suffixes}
 
     def save_maps(
         self, folder: StrPath, *, annotation_store: bool = False, overwrite: bool = False
     ) -> None:
-        """Write ``<slide_id>.tiles.csv``, ``.geojson``, ``.regions.geojson`` and ``.png``."""
+        """Write ``<slide_id>.tiles.csv``, ``.geojson``, ``.regions.geojson`` and ``.png``.
+
+        Each of several scenes also gets ``.scene<n>.geojson`` and ``.scene<n>.regions.geojson``,
+        in its own pixels. Nothing is written unless all can be.
+        """
+        paths = self.map_files(folder, annotation_store=annotation_store)
+        files.refuse_inputs(paths.values(), self.inputs)
+        table = self.tiles()
+        contents = {paths[end]: c for end, c in self._map_contents(table, annotation_store).items()}
+        for path, content in contents.items():
+            # A rerun finds what it would write, which is no clash.
+            if path.is_dir() or (path.exists() and not overwrite and path.read_bytes() != content):
+                raise files.already_exists(path)
+        write_csv(table, paths[".tiles.csv"], overwrite=overwrite)  # First: it checks itself.
+        for path, content in contents.items():
+            files.write(path, content, overwrite=overwrite)
+
+    def _map_contents(self, table: pd.DataFrame, annotation_store: bool) -> dict[str, bytes]:
         from napari_jigsaw_mil.export.picture import DPI
         from napari_jigsaw_mil.export.plots import png
 
-        bag, prediction, paths = self.placed, self.prediction, self.map_files(folder)
-        if self.slide and paths[".png"].exists() and paths[".png"].samefile(self.slide):
-            raise JigsawError(
-                f"The heatmap would replace the slide {self.slide}. Choose another folder for maps."
-            )
-        # First, because the picture is the one name that a slide of the user's could also have.
-        files.write(paths[".png"], png(self.figure(), DPI), overwrite=overwrite)
-        write_csv(self.tiles(), paths[".tiles.csv"], overwrite=overwrite)
-        annotations.write_geojson(bag, prediction, paths[".geojson"], overwrite=overwrite)
-        annotations.write_regions(bag, prediction, paths[".regions.geojson"], overwrite=overwrite)
+        shapes = annotations.Shapes.of(self.placed, self.prediction, table)
+        contents = {".png": png(self.figure(), DPI)}
+        for infix, framed in _for_qupath(shapes, self.placed.provenance).items():
+            contents[f"{infix}.geojson"] = annotations.tiles_geojson(framed).encode()
+            contents[f"{infix}.regions.geojson"] = annotations.regions_geojson(framed).encode()
         if annotation_store:
-            store = paths[".png"].with_suffix(".db")
-            annotations.write_store(bag, prediction, store, overwrite=overwrite)
+            scenes = self.placed.provenance.scenes
+            own = shapes.of_scene(scenes, 0) if len(scenes) == 1 else shapes
+            contents[".db"] = annotations.annotation_store(own)
+        return contents
 
     @property
     def _title(self) -> str:
@@ -120,6 +139,28 @@ class Analysis:
         with suppress(JigsawError):  # Features without positions have no picture.
             return self.figure()._repr_png_()
         return None
+
+
+def map_files(folder: StrPath, slide_id: str, annotation_store: bool = False) -> list[Path]:
+    """Return where a slide's maps go, without opening it. Of scenes, those already there count."""
+    stem, scenes = Path(folder) / slide_id, 0
+    while Path(f"{stem}.scene{scenes + 1}.geojson").exists():
+        scenes += 1
+    return [Path(f"{stem}{suffix}") for suffix in _map_suffixes(scenes, annotation_store)]
+
+
+def _map_suffixes(scenes: int, annotation_store: bool) -> list[str]:
+    infixes = ["", *(f".scene{n}" for n in range(1, scenes + 1) if scenes > 1)]
+    for_qupath = [f"{infix}{kind}.geojson" for infix in infixes for kind in ("", ".regions")]
+    return [".png", ".tiles.csv", *for_qupath, *([".db"] if annotation_store else [])]
+
+
+def _for_qupath(shapes: annotations.Shapes, slide: Provenance) -> dict[str, annotations.Shapes]:
+    """QuPath crops to the scanned area, and opens each scene as an image of its own."""
+    whole, scenes = shapes.moved(lambda points: points - slide.origin), slide.scenes
+    if len(scenes) == 1:
+        return {"": whole.of_scene(scenes, 0)}
+    return {"": whole} | {f".scene{n + 1}": whole.of_scene(scenes, n) for n in range(len(scenes))}
 
 
 def analyse_source(
@@ -138,9 +179,10 @@ def analyse_source(
     bag = source_bag(
         model, source, runtime, options, progress, area, needs_places=needs_places, live=live
     )
-    opener = partial(open_slide, source.slide) if source.slide else None
+    opener = partial(open_slide, source.slide, for_display=True) if source.slide else None
     analysis = analyse_bag(source.slide_id, model, bag, opener, progress, area)
-    return replace(analysis, slide=source.slide)
+    inputs = (source.slide, source.features, *(area.annotations if area else ()))
+    return replace(analysis, inputs=tuple(filter(None, inputs)))
 
 
 def analyse_bag(
@@ -160,6 +202,4 @@ def analyse_bag(
         notes.append(
             "The prediction follows the model's decision threshold, not the largest probability."
         )
-    if bag.provenance.damaged_tiles:
-        notes.append(bag.provenance.damage_note)
-    return Analysis(name, model, bag, prediction, tuple(notes), opener)
+    return Analysis(name, model, bag, prediction, (*notes, *bag.provenance.notes), opener)

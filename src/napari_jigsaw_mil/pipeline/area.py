@@ -1,7 +1,8 @@
 """Changes to the area of a slide that is analysed: by brush, by shapes, or from QuPath."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,43 +10,84 @@ import shapely
 
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.scene import Scene
 from napari_jigsaw_mil.slides.regions import Regions, read_regions
 from napari_jigsaw_mil.slides.tissue import Mask, Tissue
+
+_SCENE_FILE = re.compile(r"(.*)\.scene([1-9]\d*)\.(?:geo)?json", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Area:
     """Regions, a correction of the tissue mask, and the words that record them in an export.
 
-    ``cropped`` says that the regions are measured from the scanned area, as QuPath's are.
+    ``regions`` are in the slide's level-0 pixels. ``annotations`` are QuPath's, by their file,
+    which are measured from the scanned area or from a scene, and count once `placed`.
     """
 
     regions: Regions
     note: str
     correct: Callable[[Tissue], Mask] | None = None
-    cropped: bool = False
+    annotations: Mapping[Path, Regions] = field(default_factory=dict)
 
-    def mask(self, tissue: Tissue, origin: tuple[int, int]) -> Mask:
+    def placed(self, origin: tuple[int, int], scenes: Sequence[Scene]) -> "Area":
+        """Return the area on a slide with that origin and those scenes."""
+        if not self.annotations:
+            return self
+        if len(scenes) > 1:
+            return replace(self, regions=_on_scenes(self.annotations, scenes))
+        path, regions = next(iter(self.annotations.items()))
+        if len(self.annotations) > 1:
+            raise JigsawError(f"{path.name} and others are for several scenes; the slide has one.")
+        regions = regions.moved(scenes[0].to_slide) if scenes else regions
+        return replace(self, regions=regions.moved(lambda points: points + origin))
+
+    def mask(self, tissue: Tissue) -> Mask:
         corrected = replace(tissue, mask=self.correct(tissue)) if self.correct else tissue
-        return self.regions.limit(corrected, origin if self.cropped else (0, 0))
+        return self.regions.limit(corrected)
+
+
+def _on_scenes(annotations: Mapping[Path, Regions], scenes: Sequence[Scene]) -> Regions:
+    """Scenes without a file are analysed only if all that was drawn is to be ignored."""
+    placed = []
+    for path, regions in annotations.items():
+        named = _SCENE_FILE.fullmatch(path.name)
+        if not named or int(named[2]) > len(scenes):
+            stem = named[1] if named else path.stem
+            names = (f"{stem}.scene{n}.geojson for {s.name!r}" for n, s in enumerate(scenes, 1))
+            raise JigsawError(
+                f"{path.name} does not say which of the slide's {len(scenes)} scenes it belongs "
+                f"to. Name it {', or '.join(names)}."
+            )
+        placed.append(regions.on_scene(scenes[int(named[2]) - 1]))
+    is_limited = any(regions.keep for regions in annotations.values())
+    keep = [shape for regions in placed for shape in regions.keep] if is_limited else []
+    return Regions(keep, [shape for regions in placed for shape in regions.drop])
+
+
+def region_files(source: Source, regions: Path | None) -> list[Path]:
+    """Return the files that ``--regions`` holds for a slide: one, or one for each scene."""
+    if regions is None or not regions.is_dir():
+        return [regions] if regions else []
+    names = (source.slide_id, source.path.name)
+    candidates = (regions / f"{name}{suffix}" for name in names for suffix in (".geojson", ".json"))
+    whole = next(filter(Path.exists, candidates), None)
+    if whole and not whole.with_suffix(f".scene1{whole.suffix}").exists():
+        return [whole]
+    stems = [regions / name for name in names]
+    folders = filter(Path.is_dir, {stem.parent for stem in stems})
+    listed = sorted(path for folder in folders for path in folder.iterdir())
+    return [p for p in listed if (m := _SCENE_FILE.fullmatch(p.name)) and p.parent / m[1] in stems]
 
 
 def annotated_area(source: Source, regions: Path | None) -> Area | None:
     """Return a slide's QuPath annotations, from a file or from a folder with one per slide."""
     if regions is None:
         return None
-    if regions.is_dir():
-        candidates = [
-            regions / f"{name}{suffix}"
-            for name in (source.slide_id, source.path.name)
-            for suffix in (".geojson", ".json")
-        ]
-        if not (found := next(filter(Path.exists, candidates), None)):
-            raise JigsawError(f"There is no {candidates[0].name} in {regions}.")
-        regions = found
-    return Area(
-        read_regions(regions), f"Limited to the annotations of {regions.name}.", cropped=True
-    )
+    if not (paths := region_files(source, regions)):
+        raise JigsawError(f"There is no {Path(source.slide_id).name}.geojson in {regions}.")
+    note = f"Limited to the annotations of {', '.join(path.name for path in paths)}."
+    return Area(Regions([], []), note, annotations={path: read_regions(path) for path in paths})
 
 
 def drawn_area(

@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from napari_jigsaw_mil.pipeline.scans import Scan
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.recipe import Recipe
 from napari_jigsaw_mil.settings import Predicting, Runtime
+from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue
 from napari_jigsaw_mil.training.model import Model
 
@@ -41,7 +41,7 @@ def scan_bag(
     recipe = _recipe_for(trained.recipe, trained.slide_mpp, scan.mpp, options)
     if live:
         progress.show(scan.tissue(recipe.tiling, progress)[1])
-    edit = partial(area.mask, origin=scan.slide.origin) if area else None
+    edit = area.placed(scan.slide.origin, scan.slide.scenes).mask if area else None
     return encode_slide(scan, recipe, progress, edit, Previewer(model, progress) if live else None)
 
 
@@ -104,8 +104,7 @@ def _placed(bag: Bag, scan: Scan | None, mpp: float | None, options: Predicting)
     if scan is None:
         return placed
     slide = scan.slide
-    known = replace(bag.provenance, slide_mpp=scan.mpp, slide_size=slide.size, origin=slide.origin)
-    placed = replace(placed, provenance=known)
+    placed = replace(_on_their_scene(placed, slide), provenance=scan.describe(bag.provenance))
     if bag.unit == "um-either-order":  # STAMP 1 stores (x, y) or (y, x), and does not say which.
         size = int(placed.tile_size or 1)
         tissue = detect_tissue(slide, Lattice(size, size, 224), "auto", Progress())
@@ -121,8 +120,22 @@ def _placed(bag: Bag, scan: Scan | None, mpp: float | None, options: Predicting)
     return placed
 
 
+def _on_their_scene(bag: Bag, slide: Slide) -> Bag:
+    """Move tiles that were cut from one image of a file: that of their size, or else the first."""
+    if not slide.scenes or bag.provenance.scenes:
+        return bag
+    sized = (scene for scene in slide.scenes if scene.own_size == bag.provenance.slide_size)
+    scene = next(sized, slide.scenes[0])
+    return replace(
+        bag,
+        coords=scene.to_slide(np.asarray(bag.coords)).round().astype(np.int64),
+        tile_size=bag.tile_size and round(bag.tile_size * scene.stretch_x),
+        step=bag.step and bag.step * scene.stretch_x,
+    )
+
+
 def _tiles_within(bag: Bag, area: Area) -> Bag:
-    centres = np.asarray(bag.coords) + (bag.tile_size or 0) / 2 - bag.provenance.origin
-    if not (keep := area.regions.contain(centres)).any():
+    regions = area.placed(bag.provenance.origin, bag.provenance.scenes).regions
+    if not (keep := regions.contain(np.asarray(bag.coords) + (bag.tile_size or 0) / 2)).any():
         raise NoTissueError("No tile lies within the annotations.")
     return bag.subset(keep)

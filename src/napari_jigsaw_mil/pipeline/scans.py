@@ -10,10 +10,12 @@ import numpy as np
 from napari_jigsaw_mil.cohort.bag import Provenance
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.pipeline.cache import FeatureCache, fingerprint
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Runtime, Tiling
 from napari_jigsaw_mil.slides.opening import open_slide
+from napari_jigsaw_mil.slides.scale import SCALE_METHOD, SCALE_TOLERANCE, trusted
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.tiles import (
     Coords,
@@ -67,17 +69,34 @@ class Scan:
     @cached_property
     def mpp(self) -> float | None:
         """Microns per level-0 pixel: from a table, else the file, else ``--slide-mpp``."""
-        if self.stated_mpp:
-            return self.stated_mpp
-        if not (known := self.cache.scale(self.content)):
-            known = {"mpp": self.slide.mpp}
-            self.cache.remember_scale(self.content, self.slide.mpp)
-        return known["mpp"] or self.runtime.slide_mpp
+        return self.stated_mpp or trusted(self._file_mpp) or self.runtime.slide_mpp
+
+    @cached_property
+    def _file_mpp(self) -> float | None:
+        """What the file says, trusted or not. It is remembered, so a cached slide stays shut."""
+        key = digest(self.content, SCALE_METHOD)
+        if known := self.cache.scale(key):
+            return known["mpp"]
+        mpp = self.slide.mpp or self.slide.doubted_mpp
+        self.cache.remember_scale(key, mpp)
+        return mpp
 
     @property
     def scale_note(self) -> str:
         """What to tell the user where ``--slide-mpp`` and the file disagree."""
-        return ""
+        given = self.runtime.slide_mpp
+        if self.stated_mpp or not given or not self._file_mpp:
+            return ""
+        if abs(self._file_mpp / given - 1) <= SCALE_TOLERANCE:
+            return ""
+        if trusted(self._file_mpp):
+            return (
+                f"--slide-mpp {given:g} was not used, as the file gives another scale. An mpp "
+                "column in --labels or --slide-table overrides a file."
+            )
+        return (
+            f"--slide-mpp {given:g} was used in place of the file's scale, which no scanner gives."
+        )
 
     def describe(self, provenance: Provenance) -> Provenance:
         """Add what the slide says of itself."""
@@ -107,4 +126,7 @@ class Scan:
             return tiles_on(self.slide, lattice, tissue.mask, tissue.downsample)
         if self.points is None:
             raise JigsawError("Tiles are to be centred on points. Give their table with --points.")
-        return tiles_at(self.slide, lattice, np.reshape(self.points, (-1, 2)))
+        points = np.reshape(self.points, (-1, 2))
+        if len(self.slide.scenes) == 1:  # They are in the file's pixels, which were resampled.
+            points = self.slide.scenes[0].to_slide(points)
+        return tiles_at(self.slide, lattice, points)

@@ -8,12 +8,13 @@ import errno
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import simplejpeg
 import tifffile
 
-from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.slides.slide import Level
 
 CACHE_BYTES = 96 * 2**20
@@ -89,14 +90,17 @@ def _decode(page: tifffile.TiffPage, shrink: int, index: int) -> Pixels:
     data = _stored_tile(page, index)
     marker = _STORED_AS_RGB if page.photometric == tifffile.PHOTOMETRIC.RGB else b""
     stream = b"".join((data[:2], marker, (page.jpegtables or b"")[2:-2], data[2:]))
-    least = {} if shrink == 1 else {"min_height": height, "min_width": width}
+    least: dict[str, Any] = {"min_height": height, "min_width": width}
     try:
-        tile = simplejpeg.decode_jpeg(stream, **least)
+        tile = simplejpeg.decode_jpeg(stream, **({} if shrink == 1 else least))
+        if tile.shape[:2] == (height, width):
+            return tile
+        # Some writers store no more of an edge tile than lies within the image.
+        part = simplejpeg.decode_jpeg(stream)[: page.tilelength, : page.tilewidth]
     except ValueError as error:
         raise tifffile.TiffFileError(f"JPEG tile {index}: {error}") from error
-    if tile.shape[:2] != (height, width):
-        raise tifffile.TiffFileError(f"JPEG tile {index} has the wrong size")
-    return tile
+    missing = (0, page.tilelength - part.shape[0]), (0, page.tilewidth - part.shape[1]), (0, 0)
+    return resize(np.pad(part, missing, mode="edge"), width, height)
 
 
 def _stored_tile(page: tifffile.TiffPage, index: int) -> bytes:

@@ -53,7 +53,8 @@ def _open_scenes(path: Path, stack: ExitStack, for_display: bool) -> list[SceneI
         case "vendor":
             return [toolbox.open_with_openslide(path, stack)]
     if formats.is_dicom(path) or (path.is_dir() and formats.dicom_files(path)):
-        return [toolbox.open_dicom(path, formats.dicom_slide(path), stack)]
+        files = formats.main_series(formats.dicom_slide(path))
+        return [toolbox.open_dicom(path, files, stack)]
     raise JigsawError(f"{path.name} is not in a format that can be read. {formats.CONVERT}")
 
 

@@ -1,7 +1,7 @@
 """Turn QuPath annotations into masks."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import shapely
 from shapely.errors import ShapelyError
 
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.scene import Scene
 from napari_jigsaw_mil.slides.tissue import Mask, Tissue
 
 
@@ -26,13 +27,24 @@ class Regions:
         kept = shapely.contains_xy(shapely.union_all(self.keep), points) if self.keep else True
         return kept & ~shapely.contains_xy(shapely.union_all(self.drop), points)
 
-    def limit(self, tissue: Tissue, origin: tuple[int, int] = (0, 0)) -> Mask:
-        """Return the tissue to be analysed, for regions measured from ``origin``."""
+    def limit(self, tissue: Tissue) -> Mask:
+        """Return the tissue to be analysed."""
         mask = tissue.mask.copy()
-        mask[tissue.mask] = self.contain(
-            (np.argwhere(tissue.mask)[:, ::-1] + 0.5) * tissue.downsample - origin
-        )
+        centres = (np.argwhere(tissue.mask)[:, ::-1] + 0.5) * tissue.downsample
+        mask[tissue.mask] = self.contain(centres)
         return mask
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Regions":
+        """Return the regions with ``move`` applied to their (N, 2) corners."""
+        keep = [shapely.transform(shape, move) for shape in self.keep]
+        return Regions(keep, [shapely.transform(shape, move) for shape in self.drop])
+
+    def on_scene(self, scene: Scene) -> "Regions":
+        """Take regions from a scene's own pixels to the slide's, where they end at its edge."""
+        box = shapely.box(scene.x, scene.y, scene.x + scene.width, scene.y + scene.height)
+        moved = self.moved(scene.to_slide)
+        keep = [shape & box for shape in moved.keep] or [box]
+        return Regions(keep, [shape & box for shape in moved.drop])
 
 
 def read_regions(path: Path) -> Regions:

@@ -51,7 +51,7 @@ class StoredImage:
 
     @property
     def mpp(self) -> float | None:
-        return self.microns and trusted(self.microns[0])
+        return trusted(self.microns[0]) if self.microns else None
 
 
 def find_scenes(images: Sequence[StoredImage], read: ReadLevels) -> list[StoredImage]:
