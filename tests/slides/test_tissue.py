@@ -4,10 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy import ndimage
 from support import GLASS, glass, grid, tissue
 
 from napari_jigsaw_mil import JigsawError, Progress
+from napari_jigsaw_mil.scene import Scene
 from napari_jigsaw_mil.slides.arrays import array_levels
+from napari_jigsaw_mil.slides.masks import grown, shrunk
+from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.stain import fit_normaliser
 from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue, reading_order, tiles_on
@@ -169,3 +173,134 @@ def test_the_edge_of_a_small_image_is_tiled():
 
 def test_a_blank_image_of_one_tile_has_no_tissue():
     assert cells(glass(EDGE, EDGE)) == set()
+
+
+def lit(image, lamp, vignette=0.25):
+    """As a camera shows it: tinted, and darker towards the corners."""
+    down, across = (np.linspace(-1, 1, length) ** 2 for length in image.shape[:2])
+    light = 1 - vignette * np.add.outer(down, across, dtype=np.float32) / 2
+    return (image * np.divide(lamp, GLASS, dtype=np.float32) * light[..., None]).astype(np.uint8)
+
+
+def restained(image, absorbed):
+    """The same structure, in a stain that absorbs red, green and blue in these proportions."""
+    return (GLASS * (image[..., 1:2] / 250) ** np.array(absorbed)).clip(0, 255).astype(np.uint8)
+
+
+def found_in(image):
+    return detect_tissue(as_slide(image), LATTICE, "auto", Progress())
+
+
+LAMPS = [(200, 180, 130), (120, 140, 110), (185, 235, 245), (235, 205, 225), (150, 150, 150)]
+STAINS = {
+    "alcian blue": (1.6, 0.7, 0.2),
+    "light green": (1.5, 0.4, 0.9),
+    "fast red": (0.2, 1.8, 1.7),
+    "silver": (1.2, 1.2, 1.2),
+}
+
+
+@pytest.mark.parametrize("lamp", LAMPS)
+def test_tinted_or_dim_glass_is_glass(lamp):
+    image, expected = slide_with_tissue()
+    image = lit(image[: 6 * EDGE + 59, : 8 * EDGE + 59], lamp)
+    assert cells(image) == expected
+    image[:, 7 * EDGE :] = 255
+    assert not found_in(image).ink.any()
+    assert cells(lit(glass(noise=4), lamp)) == set()
+    assert cells(lit(tissue(), lamp)) == block(range(4), range(3))
+
+
+@pytest.mark.parametrize("stain", STAINS)
+def test_textured_tissue_is_kept_whatever_its_colour(stain):
+    image, expected = slide_with_tissue()
+    image[4 * EDGE : 7 * EDGE, 6 * EDGE : 10 * EDGE] = restained(tissue(seed=1), STAINS[stain])
+    assert cells(image) == expected | block(range(6, 10), range(4, 7))
+    assert found_in(image).marker_share == 0
+    assert cells(restained(tissue(), STAINS[stain])) == block(range(4), range(3))
+
+
+@pytest.mark.parametrize("ink", [(200, 30, 40), (240, 130, 130), (240, 160, 30), (120, 40, 160)])
+def test_blotchy_marker_of_any_colour_is_left_out_and_measured(ink):
+    image, expected = slide_with_tissue()
+    blotches = cv2.resize(np.random.default_rng(0).normal(1, 0.06, (20, 7)), (2 * EDGE, 6 * EDGE))
+    stroke = image[EDGE : 7 * EDGE, 8 * EDGE : 10 * EDGE]
+    stroke[:] = stroke * np.divide(ink, GLASS) ** blotches[..., None]
+    assert cells(image) == expected
+    assert found_in(image).marker_share == pytest.approx(0.5, abs=0.06)
+
+
+def test_blue_marker_is_told_from_the_blue_stain_that_it_touches():
+    image, expected = slide_with_tissue()
+    image = restained(image, STAINS["alcian blue"])
+    image[:, 5 * EDGE : 7 * EDGE] = (60, 120, 210)
+    assert cells(image) == expected
+
+
+def test_tissue_that_shows_through_marker_is_kept():
+    image, expected = slide_with_tissue()
+    stroke = image[2 * EDGE : 3 * EDGE]
+    stroke[:] = stroke * np.divide((110, 200, 150), 255)
+    assert cells(image) == expected
+
+
+def test_colloid_is_not_marker():
+    image = tissue(6 * EDGE, 6 * EDGE)
+    cv2.circle(image, (3 * EDGE, 3 * EDGE), 2 * EDGE, (225, 110, 180), -1)
+    assert cells(image) == block(range(6), range(6))
+
+
+def test_padding_is_not_reported_as_marker_and_black_marker_is():
+    image, _ = slide_with_tissue()
+    image[:, 9 * EDGE :] = 0
+    assert found_in(image).marker_share == 0
+    image[:, 6 * EDGE : 7 * EDGE] = 15
+    assert found_in(image).marker_share == pytest.approx(0.45, abs=0.05)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([(224, 224), (224, 160), (512, 512)]))
+def test_clusters_of_40_um_are_tiled_and_dust_is_not(seed, size_and_step):
+    random, image = np.random.default_rng(seed), np.full((1100, 2048, 3), GLASS, np.uint8)
+    cluster, dust = random.integers(100, 900, 2), random.integers((1500, 100), (1900, 1000))
+    cv2.circle(image, cluster.tolist(), 40, (120, 80, 160), -1)
+    cv2.circle(image, dust.tolist(), 10, (120, 80, 160), -1)
+    slide, lattice = as_slide(image), Lattice(*size_and_step, EDGE, mpp=0.5)
+    found = detect_tissue(slide, lattice, "auto", Progress())
+    corners = tiles_on(slide, lattice, found.mask, found.downsample)
+    assert len(corners) >= 1
+    assert (np.abs(corners + lattice.size / 2 - cluster) < lattice.size / 2 + 40).all()
+
+
+def test_each_scene_is_tiled_as_it_would_be_alone():
+    image, expected = slide_with_tissue()
+    first, second = image[: 5 * EDGE, : 6 * EDGE], lit(image[: 5 * EDGE, : 6 * EDGE], LAMPS[0])
+    gap = np.full((5 * EDGE, 2048, 3), 255, np.uint8)
+    slide, x = as_slide(np.hstack([first, gap, second])), 6 * EDGE + 2048
+    slide.scenes = tuple(Scene("", x=at, y=0, width=6 * EDGE, height=5 * EDGE) for at in (0, x))
+    for rule, wanted in (("auto", expected), ("all", block(range(6), range(5)))):
+        found = detect_tissue(slide, LATTICE, rule, Progress())
+        assert set(map(tuple, tiles_on(slide, LATTICE, found.mask, found.downsample).tolist())) == {
+            (at + column * EDGE, row * EDGE) for at in (0, x) for column, row in wanted
+        }
+
+
+@given(st.integers(0, 999), st.integers(1, 3))
+def test_growing_and_shrinking_a_mask_equal_scipys_filters(seed, reach):
+    mask = np.random.default_rng(seed).random((12, 17)) < 0.05
+    assert np.array_equal(grown(mask, reach), ndimage.maximum_filter(mask, 2 * reach + 1))
+    assert np.array_equal(shrunk(~mask, reach), ndimage.minimum_filter(~mask, 2 * reach + 1))
+
+
+def test_real_tissue_keeps_its_tiles_in_another_stain_or_light(data):
+    with open_slide(data / "slides" / "CMU-1-Small-Region.svs") as slide:
+        image = slide.read(0, 900, 2220, 1344)
+    expected = cells(image)
+    for changed in (restained(image, STAINS["alcian blue"]), lit(image // 10 * 9, LAMPS[0])):
+        assert len(cells(changed) ^ expected) <= 0.1 * len(expected)
+
+
+def test_a_spatter_of_marker_is_not_a_cluster_of_blue_cells():
+    image = glass()
+    cv2.circle(image, (330, 330), 45, (70, 130, 210), -1)
+    image[60:140, 740:820] = restained(tissue(), STAINS["alcian blue"])[:80, :80]
+    assert cells(image) == {(3, 0)}

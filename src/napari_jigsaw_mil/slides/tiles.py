@@ -1,6 +1,8 @@
-"""Lay tiles on a lattice that starts at the slide's origin, whatever the tissue."""
+"""Lay tiles on a lattice that starts at the origin of each scene, whatever the tissue."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,27 +11,35 @@ from napari_jigsaw_mil.errors import JigsawError, ScaleError
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Tiling
-from napari_jigsaw_mil.slides.overview import read_overview
+from napari_jigsaw_mil.slides.masks import MIN_TISSUE_SHARE, Mask, Sizes
+from napari_jigsaw_mil.slides.overview import Overview, read_overview
 from napari_jigsaw_mil.slides.slide import Slide
-from napari_jigsaw_mil.slides.tissue import Mask, Tissue, find_tissue
+from napari_jigsaw_mil.slides.texture import detail_at
+from napari_jigsaw_mil.slides.tissue import Tissue, find_tissue
 
 Coords = NDArray[np.int64]
+Box = tuple[int, int, int, int]
 
 MAX_TILES = 2_000_000
 MAX_LATTICE_CELLS = 50_000_000
 MAX_ENLARGEMENT = 4.1
-MIN_TISSUE_SHARE = 0.25
+# About a disc of 30 µm. A cluster of cells on a cytology slide is larger.
+MAX_DUST_UM2 = 700
 _MASK_CELLS_PER_TILE = 10
 _MAX_MASK_CELLS = 16_000_000
 
 
 @dataclass(frozen=True)
 class Lattice:
-    """Tiles of ``size`` level-0 pixels, one every ``step``, read as ``tile_px`` pixels."""
+    """Tiles of ``size`` level-0 pixels, one every ``step``, read as ``tile_px`` pixels.
+
+    ``mpp`` is the scale of level 0, where it is known.
+    """
 
     size: int
     step: int
     tile_px: int
+    mpp: float | None = None
 
     def read(self, slide: Slide, x: int, y: int) -> Pixels:
         """Read the tile whose top-left corner is at level-0 (x, y)."""
@@ -52,7 +62,7 @@ def lattice_for(slide: Slide, tiling: Tiling, mpp: float | None) -> Lattice:
         )
     else:
         size = round(tiling.tile_px * tiling.mpp / mpp)
-    lattice = Lattice(size, max(1, round(size * (1 - tiling.overlap))), tiling.tile_px)
+    lattice = Lattice(size, max(1, round(size * (1 - tiling.overlap))), tiling.tile_px, mpp)
     _check_count(slide, slide.size[0] * slide.size[1] // lattice.step**2, MAX_LATTICE_CELLS)
     return lattice
 
@@ -66,19 +76,54 @@ def detect_tissue(slide: Slide, lattice: Lattice, rule: str, progress: Progress)
     if rule == "not-white" and width * height <= _MAX_MASK_CELLS:
         downsample = 1.0  # The paper's rule counts single pixels.
     overview = read_overview(slide, downsample, progress)
-    return find_tissue(slide.name, overview, lattice.size / downsample, rule)
+    sizes = _sizes_in_cells(lattice, downsample)
+    mask, ink = np.zeros_like(overview.damaged), np.zeros_like(overview.damaged)
+
+    def detail(top: int, left: int, row: int, column: int) -> float:
+        progress.check()
+        return detail_at(slide, downsample, top + row, left + column)
+
+    for box in slide.boxes:  # Each scene has its own glass.
+        rows, columns = cells = _cells_of(box, downsample)
+        scene = Overview(overview.pixels[cells], overview.damaged[cells], downsample)
+        close_up = partial(detail, rows.start, columns.start)
+        found = find_tissue(slide.name, scene, close_up, sizes, rule)
+        mask[cells], ink[cells] = found.mask, found.ink
+    return Tissue(mask, ink, downsample)
+
+
+def _sizes_in_cells(lattice: Lattice, downsample: float) -> Sizes:
+    tile = lattice.size / downsample
+    dust = tile**2 / 16
+    if lattice.mpp:
+        dust = min(dust, max(1, MAX_DUST_UM2 / (lattice.mpp * downsample) ** 2))
+    return Sizes(tile=tile, step=lattice.step / downsample, dust=int(dust))
+
+
+def _cells_of(box: Box, downsample: float) -> tuple[slice, slice]:
+    """Return the rows and columns of a mask that a scene covers."""
+    x, y, width, height = box
+    rows = slice(int(y / downsample), math.ceil((y + height) / downsample))
+    return rows, slice(int(x / downsample), math.ceil((x + width) / downsample))
 
 
 def tiles_on(slide: Slide, lattice: Lattice, mask: Mask, downsample: float) -> Coords:
-    """Return level-0 (x, y), in raster order, of the tiles that a mask covers enough of."""
-    xs, left, right = _spans(slide.size[0], lattice, downsample, mask.shape[1])
-    ys, top, bottom = _spans(slide.size[1], lattice, downsample, mask.shape[0])
+    """Return level-0 (x, y) of the tiles that a mask covers enough of, in raster order by scene."""
+    scenes = [_tiles_in(box, lattice, mask, downsample) for box in slide.boxes]
+    _check_count(slide, sum(map(len, scenes)), MAX_TILES)
+    return np.concatenate(scenes)
+
+
+def _tiles_in(box: Box, lattice: Lattice, mask: Mask, downsample: float) -> Coords:
+    x, y, width, height = box
+    mask = mask[_cells_of(box, downsample)]
+    xs, left, right = _spans(width, lattice, downsample, mask.shape[1])
+    ys, top, bottom = _spans(height, lattice, downsample, mask.shape[0])
     table = np.pad(mask.cumsum(1, dtype=np.int32).cumsum(0, dtype=np.int32), ((1, 0), (1, 0)))
     bands = table[bottom] - table[top]
     covered = bands[:, right] - bands[:, left]
     rows, columns = np.nonzero(covered >= MIN_TISSUE_SHARE * np.outer(bottom - top, right - left))
-    _check_count(slide, len(rows), MAX_TILES)
-    return np.column_stack([xs[columns], ys[rows]])
+    return np.column_stack([x + xs[columns], y + ys[rows]])
 
 
 def tiles_at(slide: Slide, lattice: Lattice, points: np.ndarray) -> Coords:
