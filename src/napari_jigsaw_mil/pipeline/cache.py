@@ -9,11 +9,11 @@ import hashlib
 import json
 import os
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count, takewhile
 from pathlib import Path
 
 import platformdirs
@@ -24,19 +24,14 @@ from napari_jigsaw_mil.cohort.feature_file import read_features, write_features
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.recipe import READ_METHOD, Recipe
-from napari_jigsaw_mil.settings import Runtime
 
 _HASHED_WHOLE = 64 * 2**20
-_OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]{32})?\.(h5|json)|\.[0-9a-f]{32}\.partial")
+_OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]+)?\.(h5|json)|\.[0-9a-f]{32}\.partial")
 
 
 def fingerprint(path: Path) -> str:
     """Identify a slide by its content. Past 64 MB: by size, time of change and 64 samples."""
-    suffix = formats.known_suffix(path.name)
-    members = formats.dicom_slide(path) if suffix == ".dcm" else [path]
-    if path.is_dir() or suffix == ".mrxs":
-        folder = path if path.is_dir() else path.with_suffix("")
-        members = sorted(p for p in (path, *folder.rglob("*")) if p.is_file())
+    members = sorted({*([] if path.is_dir() else [path]), *formats.slide_parts(path)})
     statuses = {member: member.stat() for member in members}
     return _hash(tuple((m, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for m, s in statuses.items()))
 
@@ -57,9 +52,9 @@ def _hash(members: tuple[tuple[Path, int, int, int], ...]) -> str:
     return hashed.hexdigest()[:32]
 
 
-def cache_key(content: str, mpp: float | None, recipe: Recipe, runtime: Runtime) -> str:
+def cache_key(content: str, mpp: float | None, recipe: Recipe, arithmetic: str) -> str:
     """Name the features of a slide by all that changes them."""
-    return digest(content, mpp, recipe.identity(), runtime.precision == "fp32", READ_METHOD)
+    return digest(content, mpp, recipe.identity(), arithmetic, READ_METHOD)
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ class FeatureCache:
 
     def finish(self, key: str, bag: Bag) -> None:
         write_features(self.path(key), bag)
-        for piece in self._piece_files(key):
+        for piece in reversed(self._piece_files(key)):  # The rest stay numbered from 0.
             with suppress(OSError):  # Another process has removed it, or is reading it.
                 piece.unlink()
 
@@ -89,7 +84,8 @@ class FeatureCache:
         return _readable([self.path(key), *self._piece_files(key)])
 
     def add_piece(self, key: str, bag: Bag) -> None:
-        write_features(self.folder / "pieces" / f"{key}-{uuid.uuid4().hex}.h5", bag)
+        """Should two processes take the same number, one's tiles are merely encoded again."""
+        write_features(self._piece_file(key, len(self._piece_files(key))), bag)
 
     def scale(self, content: str) -> dict[str, float | None]:
         """Return ``{"mpp": ...}`` as remembered, or nothing."""
@@ -121,9 +117,12 @@ class FeatureCache:
         for path in self.contents():
             path.unlink(missing_ok=True)
 
+    def _piece_file(self, key: str, number: int) -> Path:
+        return self.folder / "pieces" / f"{key}-{number}.h5"
+
     def _piece_files(self, key: str) -> list[Path]:
-        pieces = (self.folder / "pieces").glob("*.h5")
-        return sorted(path for path in pieces if path.name.startswith(key))
+        """Pieces are numbered, so that finding one slide's never lists those of the others."""
+        return list(takewhile(Path.exists, (self._piece_file(key, number) for number in count())))
 
 
 def _readable(paths: list[Path]) -> Iterator[Bag]:

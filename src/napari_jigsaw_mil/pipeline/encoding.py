@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance
-from napari_jigsaw_mil.encoders.encoder import load_encoder
+from napari_jigsaw_mil.encoders.encoder import arithmetic, load_encoder
+from napari_jigsaw_mil.encoders.weights import encoder_entry
 from napari_jigsaw_mil.errors import DamagedRegionError, JigsawError, NoTissueError
 from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.pipeline.cache import cache_key
 from napari_jigsaw_mil.pipeline.scans import Scan
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.recipe import READ_METHOD, Preprocessing, Recipe
 from napari_jigsaw_mil.slides.stain import fit_normaliser
 from napari_jigsaw_mil.slides.tiles import Coords, Lattice, reading_order, tiles_on
 from napari_jigsaw_mil.slides.tissue import Mask, Tissue
@@ -40,10 +41,13 @@ class Partial:
 
 
 class _Tiles:
-    """The features of a slide's tiles, filled in any order."""
+    """The features of a slide's tiles, filled in any order. ``detected`` is before any edit."""
 
-    def __init__(self, coords: Coords, lattice: Lattice, provenance: Provenance) -> None:
-        self.coords, self.lattice, self._provenance = coords, lattice, provenance
+    def __init__(
+        self, coords: Coords, detected: Coords, lattice: Lattice, provenance: Provenance
+    ) -> None:
+        self.coords, self.detected = coords, detected
+        self.lattice, self._provenance = lattice, provenance
         self.done = np.zeros(len(coords), bool)
         self.unsaved = self.done.copy()
         self._features = np.zeros((len(coords), 0))
@@ -73,7 +77,15 @@ def features_key(scan: Scan, recipe: Recipe) -> str:
     content = (
         digest(scan.content, scan.points) if recipe.tiling.tissue == "points" else scan.content
     )
-    return cache_key(content, scan.mpp, recipe, scan.runtime)
+    return cache_key(content, scan.mpp, _as_run_today(recipe), arithmetic(recipe, scan.runtime))
+
+
+def _as_run_today(recipe: Recipe) -> Recipe:
+    """A stored model's slides are read by today's method, and fed as it records, if it does."""
+    preprocessing = recipe.preprocessing
+    if preprocessing is None and not (entry := encoder_entry(recipe.tiling.encoder)).trained:
+        preprocessing = Preprocessing.of(entry)
+    return replace(recipe, read_method=READ_METHOD, preprocessing=preprocessing)
 
 
 def encode_slide(
@@ -88,9 +100,10 @@ def encode_slide(
     ``edit`` changes the tissue mask; such a bag is never cached as the slide's own. With ``watch``,
     tiles are encoded coarse to fine and it is called after each batch.
     """
+    recipe = _as_run_today(recipe)
     key = features_key(scan, recipe)
     if edit is None and (finished := scan.cache.finished(key)):
-        return finished
+        return _with_scale_note(finished, scan)
     tiles = _lay_tiles(scan, recipe, progress, edit)
     for piece in scan.cache.pieces(key):
         tiles.restore(piece)
@@ -105,7 +118,7 @@ def encode_slide(
     missing = order[~tiles.done[order]]
     done, damaged, saved_at = total - len(missing), 0, time.monotonic()
     try:
-        with closing(_batches(scan, recipe, tiles, missing, progress)) as batches:
+        with closing(_batches(scan, recipe, tiles, missing)) as batches:
             for asked, rows, features in batches:
                 if features is not None:
                     tiles.put(rows, features)
@@ -123,25 +136,33 @@ def encode_slide(
         if edit is None:
             scan.cache.finish(key, bag)
             tiles.unsaved[:] = False
-        return bag
+        return _with_scale_note(bag, scan)
     finally:
         save()
+
+
+def _with_scale_note(bag: Bag, scan: Scan) -> Bag:
+    """The note follows from today's options, so it is never cached."""
+    return replace(bag, provenance=replace(bag.provenance, scale_note=scan.scale_note))
 
 
 def _lay_tiles(scan: Scan, recipe: Recipe, progress: Progress, edit: MaskEdit | None) -> _Tiles:
     tiling, slide = recipe.tiling, scan.slide
     lattice, tissue = scan.tissue(tiling, progress)
-    coords = scan.tiles(tiling, progress)
+    coords = detected = scan.tiles(tiling, progress)
     if edit and tiling.tissue == "points":
         coords = coords[replace(tissue, mask=edit(tissue)).covers(coords + lattice.size / 2)]
     elif edit:
         coords = tiles_on(slide, lattice, edit(tissue), tissue.downsample)
     if not len(coords):
         where = f"the chosen area of {slide.name}" if edit else slide.name
-        raise NoTissueError(f"No tissue was found in {where}.")
+        advice = ""
+        if tissue.ink.any() and not edit:
+            advice = " What looks like marker was left out; --tissue with-ink keeps it."
+        raise NoTissueError(f"No tissue was found in {where}.{advice}")
     tile_um = scan.mpp and lattice.size * scan.mpp
-    provenance = Provenance(recipe, tiling.encoder, tile_um, scan.mpp, slide.size, slide.origin)
-    return _Tiles(coords, lattice, provenance)
+    provenance = Provenance(recipe, tiling.encoder, tile_um, marker_share=tissue.marker_share)
+    return _Tiles(coords, detected, lattice, scan.describe(provenance))
 
 
 def _check_damage(name: str, damaged: int, total: int) -> None:
@@ -153,7 +174,7 @@ def _check_damage(name: str, damaged: int, total: int) -> None:
 
 
 def _batches(
-    scan: Scan, recipe: Recipe, tiles: _Tiles, missing: np.ndarray, progress: Progress
+    scan: Scan, recipe: Recipe, tiles: _Tiles, missing: np.ndarray
 ) -> Generator[tuple[int, np.ndarray, np.ndarray | None], None, None]:
     """Yield how many tiles were asked for, the rows that could be read, and their features."""
     if not len(missing):
@@ -170,8 +191,7 @@ def _batches(
     normalise = None
     if recipe.tiling.stain != "none":
         # On the tissue as it was found, so that an edit does not change the other tiles.
-        found = scan.tiles(recipe.tiling, progress)
-        detected = found if len(found) else coords
+        detected = tiles.detected if len(tiles.detected) else coords
         spread_out = detected[:: len(detected) // _STAIN_SAMPLE_TILES + 1].tolist()
         sample = [tile[::3, ::3] for x, y in spread_out if (tile := read(x, y)) is not None]
         normalise = fit_normaliser(slide.name, recipe.tiling.stain, np.concatenate(sample))
