@@ -4,6 +4,7 @@ The thread touches no Qt object: it fills a queue that a timer empties. So it ca
 widget that has been closed, and a burst of events cannot flood the event loop.
 """
 
+import ctypes
 import logging
 import os
 import queue
@@ -12,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
@@ -105,6 +107,15 @@ def _run(work: Callable[[Progress], object], progress: Progress, post: Handler) 
         post(_Ended(error=error.with_traceback(None)))
 
 
+def _then_trim_heap(work: Callable[[Progress], object], progress: Progress) -> object:
+    """glibc keeps what each thread has freed, so that a session would grow with every slide."""
+    try:
+        return work(progress)
+    finally:
+        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)
+
+
 class JobBar(QWidget):
     """A job's progress, time left and Cancel button, and its last message."""
 
@@ -131,7 +142,7 @@ class JobBar(QWidget):
         self.bar.setRange(0, 0)
         self._running.show()
         self.message.say(text)
-        self.job.start(work, done)
+        self.job.start(partial(_then_trim_heap, work), done)
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, Cancelled):

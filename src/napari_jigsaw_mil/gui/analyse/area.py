@@ -33,6 +33,7 @@ class AreaLayers:
             name=f"Tissue · {slide.name}",
             colormap=colours,
             opacity=0.9,
+            visible=False,  # Until it is set up, or napari would trace the outline at each step.
             **placed(slide, cell=tissue.downsample),
         )
         self.mask.contour = 1 + max(tissue.mask.shape) // 1200
@@ -45,6 +46,7 @@ class AreaLayers:
             event.connect(self._on_stroke)
         self._seen = self.mask.data.copy()
         add_quietly(viewer, self.mask)
+        self.mask.visible = True
 
     def _detected(self) -> np.ndarray:
         return np.where(self._found.mask, np.uint8(TISSUE), self._found.ink * np.uint8(INK))

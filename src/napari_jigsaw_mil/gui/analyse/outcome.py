@@ -134,7 +134,8 @@ class Outcome(QWidget):
         outputs = analysis.map_files(folder).values()
         self._dock.refuse_inputs(outputs)
         taken = [path.name for path in outputs if path.exists()]
-        if not taken or parts.confirm(self, f"Replace {', '.join(taken)} in {folder}?"):
+        question = "\n".join([f"Replace these files in {folder}?", "", *taken])
+        if not taken or parts.confirm(self, question):
             self._status.start(
                 "Writing the maps…",
                 lambda _: analysis.save_maps(folder, overwrite=bool(taken)),
