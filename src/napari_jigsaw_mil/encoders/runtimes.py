@@ -72,7 +72,9 @@ class TorchEngine:
 
     def __call__(self, tiles: Pixels) -> Features:
         batch = torch.from_numpy(tiles)
-        batch = batch.pin_memory() if self._device.type == "cuda" else batch
+        if self._device.type == "cuda":
+            with torch.cuda.device(self._device):  # Pinning would otherwise start the first card.
+                batch = batch.pin_memory()
         result = on_device(self._device, self._start, batch, self._half)()
         if self._half and not np.isfinite(result).all():
             return on_device(self._device, self._start, batch, False)()

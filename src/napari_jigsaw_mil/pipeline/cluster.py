@@ -189,6 +189,7 @@ def run_stored(path: str) -> None:
     """Do the work that `_in_own_process` stored, and store its result or its error."""
     import cloudpickle
 
+    answer: tuple[Any, Exception | None]
     try:
         answer = pickle.loads(Path(path).read_bytes())(Progress()), None
     except Exception as error:  # noqa: BLE001  The worker raises it again.
