@@ -39,6 +39,19 @@ def test_numbers_of_other_things_are_not_taken_for_slides(tmp_path):
     assert labels_of(tmp_path, NUMBERED, table) == RIGHT
 
 
+def test_numbered_samples_are_slides_beside_a_table_of_numbered_patients(tmp_path):
+    slides = "slide,patient\n1,2\n2,1\n3,4\n4,3\n"
+    assert labels_of(tmp_path, NUMBERED, "sample,label\n1,b\n2,a\n3,b\n4,a", slides) == RIGHT
+
+
+def test_the_id_column_may_be_that_of_the_points_alone(tmp_path):
+    (points := tmp_path / "points.csv").write_text("id,image,x,y\n1,2,1,2\n2,1,2,1")
+    labels = "slide,label\n1,a\n2,b"
+    assert question(tmp_path, "1 2", labels, points=points) == ("id_column", ("id", "image"))
+    members = join(tmp_path, "1 2", labels, points=points, id_column="image").members
+    assert [member.source.points for member in members] == [((2, 1),), ((1, 2),)]
+
+
 def test_a_counter_in_a_table_of_patients_is_not_taken_for_slides(tmp_path):
     slides = "slide,patient\n1,2\n2,1\n3,4\n4,3\n"
     rows = "patient,label\n1,a\n2,b\n3,a\n4,b"

@@ -71,12 +71,19 @@ def test_unknown_patients_are_not_one_patient(tmp_path):
     assert [m.links for m in join(tmp_path, "s1 s2 s3 s4", table).members] == [()] * 4
 
 
-def test_cells_that_were_merged_before_export_keep_slides_together(tmp_path):
-    table = "slide,patient,label\ns1,p,a\ns2,,a\ns3,q,b\ns4,,b"
+@pytest.mark.parametrize("other", ["batch", "case"])
+def test_cells_that_were_merged_before_export_keep_slides_together(tmp_path, other):
+    table = f"slide,patient,{other},label\ns1,p,1,a\ns2,,2,a\ns3,q,3,b\ns4,,4,b"
     links = [set(member.links) for member in join(tmp_path, "s1 s2 s3 s4", table).members]
     assert links[0] & links[1]
     assert links[2] & links[3]
     assert not (links[0] | links[1]) & (links[2] | links[3])
+
+
+def test_a_column_that_is_barely_filled_in_is_not_taken_for_merged_cells(tmp_path):
+    names = [f"s{n}" for n in range(20)]
+    table = "\n".join(["slide,label,patient", "s0,a,p", *(f"{name},a," for name in names[1:])])
+    assert [m.links for m in join(tmp_path, names, table).members[1:]] == [()] * 19
 
 
 def test_a_column_that_would_link_everyone_is_asked_about(tmp_path):

@@ -189,6 +189,24 @@ def test_western_classes_are_read_with_a_note_that_shows_one(tmp_path, classes):
     assert "1252" not in " ".join(unicode.notes)
 
 
+@pytest.mark.parametrize("classes", [["未转移", "胃炎"], ["胃炎", "未转移"]])
+def test_short_utf8_is_not_taken_for_another_encoding(tmp_path, classes):
+    assert labels_of(tmp_path, SLIDES, table_in("utf-8", classes)) == classes
+
+
+def test_a_column_or_slides_lost_to_the_encoding_are_traced_to_it(tmp_path):
+    table = "slide,诊断\n甲,a\ns2,b".encode("gbk")
+    assert question(tmp_path, "s2", table, target="诊断")[0] == "encoding"
+    assert question(tmp_path, "甲", table)[0] == "encoding"
+    assert labels_of(tmp_path, "甲 s2", table, target="诊断", encoding="gbk") == ["a", "b"]
+
+
+def test_windows_1252_is_not_doubted_once_it_is_given(tmp_path):
+    table = table_in("cp1252", ["½", "¾"])
+    assert question(tmp_path, SLIDES, table)[0] == "encoding"
+    assert labels_of(tmp_path, SLIDES, table, encoding="windows-1252") == ["½", "¾"]
+
+
 def test_the_note_on_an_encoding_shows_no_patient(tmp_path):
     table = "slide,patient,label\ns1,Müller,a\ns2,Meier,b".encode("cp1252")
     assert "which gives 'ü'." in join(tmp_path, SLIDES, table).notes[-1]

@@ -25,7 +25,9 @@ PERSON_HEADER = _identifier_of(
     r"|pseudonym|medicalrecord|paciente|paziente|пациент|(患者|病人)(编号)?|住院号",
     with_id_only="pt|nhs|animal|mouse|rat|dog",
 )
-CASE_HEADER = _identifier_of(r"case|accession|病理号", with_id_only="fall|caso|cas|eingangs")
+CASE_HEADER = _identifier_of(
+    r"case|accession|specimenid|病理号", with_id_only="fall|caso|cas|eingangs"
+)
 PATIENT_HEADER = re.compile(f"{PERSON_HEADER.pattern}|{CASE_HEADER.pattern}")
 MPP_HEADER = re.compile(r"(slide|scan)?(mpp|(microns?|[uμ]m)(per|/)(pixel|px))")
 LABEL_HEADER = re.compile(r"(label|target)s?")

@@ -74,7 +74,8 @@ class IdSearch:
         """Yield the ways in which a column can be matched to the slides."""
         table, index, is_patient = self.table, self.index, name in self.of_patients
         by_name = match_names(table, name, index)
-        if by_name.rows and self._is_plainly_named(by_name) and not is_patient:
+        could_be_patients = not self.of_patients and header_key(name) in {"id", "name"}
+        if by_name.rows and self._is_slide_column(by_name) and not could_be_patients:
             yield by_name
             return
         by_patient = self._through_patients(name)
@@ -158,6 +159,8 @@ class IdSearch:
     def _no_match(self, names: list[str]) -> JigsawError:
         for name in names:
             self.table.check_ids(name)
+            if not all(map(str.isascii, self.index.stems)):
+                self.table.check_legible(self.table.columns[name])
             if elsewhere := match_names(self.table, name, self.index).elsewhere:
                 number, row = next(iter(elsewhere.items()))
                 source = self.index.sources[number]

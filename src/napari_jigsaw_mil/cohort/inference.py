@@ -51,9 +51,11 @@ def infer_target(table: Table, free: list[str], *, numeric: bool, has_folders: b
     possible = [name for name in candidates if fits(values[name])]
     if len(named) == 1 and named[0] in possible:
         return named[0]
+    if len(possible) == 1 and numeric:
+        return possible[0]
     if len(possible) == 1 and not COVARIATE_HEADER.fullmatch(header_key(possible[0])):
         own = values[possible[0]]
-        if numeric or len(candidates) == 1 or len(own) <= min(20, own.total() / 2):
+        if len(candidates) == 1 or len(own) <= min(20, own.total() / 2):
             return possible[0]
     raise _ask(table, free, _WITHOUT_LABELS if has_folders and not numeric else "")
 

@@ -56,14 +56,14 @@ class Joined:
                 self._add(self._table(files[path], path, role), value_columns)
         if labelling.patient_column:
             self.holder(labelling.patient_column, "patient_column")
-        if labelling.id_column:
-            self.holder(labelling.id_column, "id_column")
         if path := labelling.points:
             table = self._table(files[path], path, "points")
             search = IdSearch(
                 table, self.index, {}, other_uses=[table.column("x"), table.column("y")]
             )
             self.points = search.match(self._id_column(table))
+        if labelling.id_column and not (self.points and self._id_column(self.points.table)):
+            self.holder(labelling.id_column, "id_column")
 
     def holder(self, wanted: str, option: str) -> tuple[Match, str]:
         """Return the table that has a column, and the column's name there."""
@@ -113,12 +113,11 @@ class Joined:
         of_patients = patient_columns(table, chosen)
         other_uses = [name for wanted in value_columns for name in table.named(wanted)]
         search = IdSearch(table, self.index, self._known(), of_patients, other_uses)
-        id_column = self.labelling.id_column
-        if self.labelling.labels and self.labelling.slide_table:
-            id_column = self._id_column(table)
-            # The labels may be listed by patient, but the slide table still lists slides.
-            if id_column in of_patients and not self.matches and table.named_like(SLIDE_HEADER):
-                id_column = None
+        id_column = self._id_column(table)
+        is_slide_table = self.labelling.slide_table and self.labelling.labels and not self.matches
+        # The labels may be listed by patient, but the slide table still lists slides.
+        if is_slide_table and id_column in of_patients and table.named_like(SLIDE_HEADER):
+            id_column = None
         match = search.match(id_column)
         columns = [
             in_column(
@@ -131,8 +130,12 @@ class Joined:
         self.identifiers.extend(column for column in columns if any(column.cells))
 
     def _id_column(self, table: Table) -> str | None:
-        wanted = self.labelling.id_column
-        return table.column(wanted) if wanted and table.named(wanted) else None
+        """Return the user's id column. Of several tables, one is enough to have it."""
+        labelling, wanted = self.labelling, self.labelling.id_column
+        is_alone = sum(map(bool, (labelling.labels, labelling.slide_table, labelling.points))) == 1
+        if wanted and (is_alone or table.named(wanted)):
+            return table.column(wanted, "id_column")
+        return None
 
     def _known(self) -> KnownPatients:
         """Return the patients by each column so far. Names fill gaps, and are under ``""``."""

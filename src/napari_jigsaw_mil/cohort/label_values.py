@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from napari_jigsaw_mil.cohort.class_folders import folder_labels
 from napari_jigsaw_mil.cohort.classes import class_key
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.cohort.legacy_text import ASSUMED_ENCODING, ask_encoding, reads_as_western
 from napari_jigsaw_mil.cohort.matching import BARCODE, Match, listing
 from napari_jigsaw_mil.cohort.tables import Table, is_unknown
 from napari_jigsaw_mil.errors import JigsawError
@@ -45,7 +44,7 @@ class Wanted:
 
     def check_among(self, labels: Collection[str], where: str) -> None:
         """Refuse a name in ``--classes`` that is no label, as a misspelling would lose a class."""
-        known = set(map(class_key, labels)) | self._of_model
+        known = {*map(class_key, labels), *self._of_model} if labels else set()
         if absent := [name for name in self.names if class_key(name) not in known]:
             raise JigsawError(
                 f"--classes names {absent[0]!r}, which is not among the labels of {where}: "
@@ -74,6 +73,7 @@ def from_column(
     """Label slides by a column of the table that they are matched to."""
     table, cells = match.table, match.table.columns[column]
     table.check_calculated(column)
+    table.check_legible([*cells, column])  # A model would store them.
     texts = set(cells) - {""}
     wanted.check_among(texts, f"the column {column!r}")
     unknown = set(filter(wanted.is_unknown, texts))
@@ -105,19 +105,9 @@ def from_column(
     return [label(number, source) for number, source in enumerate(sources)]
 
 
-def check_legible(table: Table, column: str) -> None:
-    """Ask for the encoding, where the assumed one makes nonsense of what a model would store."""
-    if table.encoding != ASSUMED_ENCODING:
-        return
-    texts = [*dict.fromkeys(table.columns[column]), column]
-    if garbled := [text for text in texts if not reads_as_western(text)]:
-        problem = f"{table.name} is not Unicode, and as Windows-1252 it has {garbled[0]!r}."
-        raise ask_encoding(problem, "\n".join(garbled).encode(ASSUMED_ENCODING, errors="replace"))
-
-
 def encoding_note(table: Table, column: str | None) -> Iterator[str]:
     """Name an assumed encoding. Other columns may hold names, so they show a letter at most."""
-    if table.encoding != ASSUMED_ENCODING:
+    if not table.is_encoding_assumed:
         return
     shown = [*table.columns.get(column or "", []), *table.columns]
     letters = (c for cells in table.columns.values() for c in "".join(cells))

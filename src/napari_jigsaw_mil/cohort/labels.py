@@ -96,17 +96,20 @@ class Labelled:
             points = tuple((table.number(x, row), table.number(y, row)) for row in rows)
             self.update(number, source=replace(member.source, points=points))
 
-    def keep_with_row_above(self, identifier: patients.Identifier, match: Match) -> None:
+    def keep_with_row_above(
+        self, identifier: patients.Identifier, match: Match, known: set[int]
+    ) -> None:
         """Link slides whose patient may be in a merged cell. As that is not sure, none is named."""
         count = 0
         for row, top in patients.rows_under(identifier).items():
-            unnamed = [n for n in match.slides.get(row, []) if self.members[n].patient is None]
+            unnamed = [n for n in match.slides.get(row, []) if n not in known]
             link = f"row:{match.table.name}:{identifier.header}:{top}"
             origin = f"none in {identifier.origin}: kept with row {match.table.lines[top]} above"
             for number in [*unnamed, *match.slides.get(top, [])] if unnamed else []:
                 self.update(number, links=tuple(dict.fromkeys([*self.members[number].links, link])))
             for number in unnamed:
-                self.update(number, patient_from=origin)
+                origins = filter(None, [self.members[number].patient_from, origin])
+                self.update(number, patient_from="; ".join(origins))
             count += len(unnamed)
         if count:
             self.notes.append(
@@ -151,7 +154,7 @@ def label_slides(
         numeric = evaluation.task == "regression"
         target = _target(joined, named, usual_target, model_classes, numeric=numeric)
         _take_labels(result, joined, target, model_classes or (), numeric=numeric)
-    for match in filter(None, [*joined.matches, joined.points]) if not labelling.encoding else []:
+    for match in filter(None, [*joined.matches, joined.points]):
         result.notes.extend(label_values.encoding_note(match.table, result.target))
     return result
 
@@ -168,14 +171,16 @@ def _with_patients(joined: Joined, evaluation: Evaluation | None) -> Labelled:
     result = Labelled(members, notes=list(joined.notes))
     if headers := list(dict.fromkeys(repr(one.header) for one in identifiers if one.match)):
         kind = "column" if len(headers) == 1 else "columns"
-        result.notes.append(f"Patients come from the {kind} {' and '.join(headers)}.")
+        result.notes.append(f"Patients come from the {kind} {', '.join(headers)}.")
     for unused in (one for one in joined.identifiers if one not in identifiers):
         result.notes.append(f"The {unused.origin} links no slides: its values span many patients.")
     # The user's own split is not to be refused for a link that is only suspected.
     if evaluation and not evaluation.split_column:
+        people = [one for one in identifiers if one.is_of_people or one.is_chosen]
+        known = {number for one in people for number in one.values}
         for identifier in identifiers:
             if identifier.match:
-                result.keep_with_row_above(identifier, identifier.match)
+                result.keep_with_row_above(identifier, identifier.match, known)
     return result
 
 
@@ -220,8 +225,6 @@ def _take_labels(
         raise JigsawError("--classes picks classes, and a regression has none. Leave it out.")
     if target:
         match, result.target = target
-        if not labelling.encoding:
-            label_values.check_legible(match.table, result.target)
         result.notes.append(f"Labels come from the column {result.target!r} of {match.table.name}.")
         labels = label_values.from_column(sources, *target, wanted, numeric=numeric)
     elif numeric:

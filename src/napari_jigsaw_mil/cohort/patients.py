@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations, pairwise
+from typing import Any
 
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.cohort.headers import PATIENT_HEADER, PERSON_HEADER
@@ -39,6 +40,11 @@ class Identifier:
     is_chosen: bool = False
     match: Match | None = None
     cells: Sequence[str] = ()
+
+    @property
+    def is_of_people(self) -> bool:
+        """Whether the values stand for people, and not for their cases."""
+        return not self.match or bool(PERSON_HEADER.fullmatch(header_key(self.header)))
 
     @cached_property
     def keys(self) -> dict[int, str]:
@@ -97,7 +103,7 @@ def without_catch_alls(identifiers: Sequence[Identifier]) -> list[Identifier]:
         dropped = [a for a, b in clashes if b.is_chosen and not a.is_chosen]
         return [one for one in identifiers if one not in dropped]
     for coarse, fine in clashes:
-        if fine.match and not PERSON_HEADER.fullmatch(header_key(coarse.header)):
+        if fine.match and not coarse.is_of_people:
             names = list(dict.fromkeys(column.header for column in columns))
             raise AmbiguousError(
                 f"One value of the {coarse.origin} covers many of the {fine.origin}. Which holds "
@@ -143,23 +149,25 @@ def rows_under(identifier: Identifier) -> dict[int, int]:
 
     Saved as CSV, a merged cell leaves its value in its first row alone.
     """
+    cells = identifier.match.table.columns[identifier.header] if identifier.match else []
     values = [cell for cell in identifier.cells if cell]
-    if not identifier.match or not identifier.cells[0] or len(set(values)) < len(values):
+    is_repeated = any(one == other for one, other in pairwise(values))
+    if not (cells and cells[0]) or is_repeated or len(set(values)) < 0.75 * len(values):
         return {}
     under, top = {}, 0
-    for row, cell in enumerate(identifier.match.table.columns[identifier.header]):
+    for row, cell in enumerate(cells):
         if cell:
             top = row
         else:
             under[row] = top
-    return under
+    return {} if _is_too_many(Counter(under.values()), len(cells)) else under
 
 
 def _is_flag(table: Table, name: str) -> bool:
-    values = {fold(cell) for cell in set(table.columns[name]) if not is_unknown(cell)}
-    return bool(values) and (
-        values <= _FLAGS or (header_key(name) == "case" and values == {"0", "1"})
-    )
+    words = {"0", "1"} if header_key(name) == "case" else set()
+    known = (fold(cell) for cell in table.columns[name] if not is_unknown(cell))
+    first = next(known, "")
+    return all(value in _FLAGS or value in words for value in chain([first], known))
 
 
 def _is_nobody(cell: str) -> bool:
@@ -169,8 +177,12 @@ def _is_nobody(cell: str) -> bool:
 def _lumps(coarse: Identifier, fine: Identifier) -> bool:
     """Tell whether one value covers more of another identifier's than a patient could have."""
     pairs = {(key, fine.keys[number]) for number, key in coarse.keys.items() if number in fine.keys}
-    most = max(Counter(key for key, _ in pairs).values(), default=0)
-    return most > max(5, len({key for _, key in pairs}) / 4)
+    return _is_too_many(Counter(key for key, _ in pairs), len({key for _, key in pairs}))
+
+
+def _is_too_many(shares: Counter[Any], total: int) -> bool:
+    """Tell whether the largest share is more than one patient would have."""
+    return max(shares.values(), default=0) > max(5, total / 4)
 
 
 def _name_spaces(identifiers: Sequence[Identifier]) -> list[str]:
@@ -186,10 +198,7 @@ def _name_spaces(identifiers: Sequence[Identifier]) -> list[str]:
 def _same_ids(one: Identifier, other: Identifier) -> bool:
     if shared := one.keys.keys() & other.keys.keys():
         return all(one.keys[number] == other.keys[number] for number in shared)
-    kinds = {
-        bool(PERSON_HEADER.fullmatch(header_key(i.header))) or not i.match for i in (one, other)
-    }
-    return one.match is not other.match and len(kinds) == 1
+    return one.match is not other.match and one.is_of_people == other.is_of_people
 
 
 def _row_links(identifiers: Sequence[Identifier], spaces: Sequence[str]) -> Iterator[list[str]]:
@@ -209,9 +218,8 @@ def _names(identifiers: Sequence[Identifier], owners: Sequence[Hashable]) -> dic
     """Name each linked set by the user's identifier, or else by the coarsest that it has."""
 
     def precedence(one: Identifier) -> tuple[bool, bool, int, bool, str]:
-        is_person = bool(PERSON_HEADER.fullmatch(header_key(one.header)))
         extra = len(set(one.keys.values())) - len({owners[number] for number in one.keys})
-        return not one.is_chosen, not one.match, extra, not is_person, one.header
+        return not one.is_chosen, not one.match, extra, not one.is_of_people, one.header
 
     names: dict[Hashable, str] = {}
     taken: set[str] = set()

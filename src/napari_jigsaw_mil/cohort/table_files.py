@@ -42,6 +42,8 @@ class Sheet:
         Empty for a text file.
     encoding
         That of a text file, or ``ascii`` where it makes no difference.
+    is_assumed
+        The encoding is neither Unicode nor the user's choice.
     """
 
     file_name: str
@@ -50,6 +52,7 @@ class Sheet:
     is_hidden: bool = False
     delimiter: str = ""
     encoding: str = ""
+    is_assumed: bool = False
 
     @property
     def name(self) -> str:
@@ -156,13 +159,16 @@ def _text_sheet(data: bytes, name: str, encoding: str | None) -> Sheet:
     from charset_normalizer import from_bytes
 
     allowed = ["utf_8", "utf_16", codec_name(encoding or ASSUMED_ENCODING)]
-    decoded = from_bytes(data, cp_isolation=allowed, threshold=10).best()
+    readings = from_bytes(data, cp_isolation=allowed, threshold=10)
+    # Not the library's own ranking, which takes some short UTF-8 for Windows-1252.
+    decoded = max(readings, key=lambda reading: reading.encoding.startswith("utf"), default=None)
     if decoded is None:
         raise ask_encoding(f"{name} is not text in Unicode or {allowed[-1]}.", data)
     text = str(decoded)
     delimiter, rows = _split(text, name)
     used = "ascii" if data.isascii() else codec_name(decoded.encoding)
-    return Sheet(name, rows, delimiter=delimiter, encoding=used)
+    is_assumed = used == ASSUMED_ENCODING and not encoding
+    return Sheet(name, rows, delimiter=delimiter, encoding=used, is_assumed=is_assumed)
 
 
 def _split(text: str, name: str) -> tuple[str, list[Row]]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from napari_jigsaw_mil.cohort.headers import PATIENT_HEADER, SLIDE_HEADER
+from napari_jigsaw_mil.cohort.legacy_text import ASSUMED_ENCODING, ask_encoding, reads_as_western
 from napari_jigsaw_mil.cohort.table_files import Row, Sheet, filled, read_sheets
 from napari_jigsaw_mil.cohort.workbooks import UNCALCULATED
 from napari_jigsaw_mil.errors import AmbiguousError, JigsawError
@@ -58,12 +59,13 @@ class Table:
     columns: dict[str, list[str]]
     lines: list[int]
     delimiter: str = ""
-    encoding: str = ""
+    is_encoding_assumed: bool = False
 
     def column(self, wanted: str, option: str = "") -> str:
         """Return the name of the column that the user means, by ``option`` if they gave one."""
         found = [wanted] if wanted in self.columns else self.named(wanted)
         if len(found) != 1:
+            self.check_legible(self.columns)
             message = (
                 f"{self.name} has no single column {wanted!r}. Its columns: "
                 f"{', '.join(self.columns)}."
@@ -80,6 +82,14 @@ class Table:
     def named_like(self, pattern: re.Pattern[str]) -> list[str]:
         """Return the columns whose whole name fits a pattern."""
         return [name for name in self.columns if pattern.fullmatch(header_key(name))]
+
+    def check_legible(self, texts: Iterable[str]) -> None:
+        """Ask for the encoding, where the assumed one makes nonsense of text that matters."""
+        if not self.is_encoding_assumed:
+            return
+        if garbled := [text for text in dict.fromkeys(texts) if not reads_as_western(text)]:
+            problem = f"{self.name} is not Unicode, and as Windows-1252 it has {garbled[0]!r}."
+            raise ask_encoding(problem, "\n".join(garbled).encode(ASSUMED_ENCODING, "replace"))
 
     def check_calculated(self, column: str) -> None:
         """Refuse a column of formulas that were saved without their results."""
@@ -105,7 +115,7 @@ class Table:
     def number(self, column: str, row: int) -> float:
         """Read a cell as a number, with a decimal point or a decimal comma."""
         cell = self.columns[column][row]
-        text = re.sub(r"[\s'’]", "", cell).replace("−", "-")
+        text = re.sub(r"[\s'’]", "", cell).translate(str.maketrans("−－．，", "--.,"))
         where = f"{self.name}, row {self.lines[row]}: {column} is {cell!r}"
         if "," in text and "." in text:
             text = text.replace("," if text.rfind(".") > text.rfind(",") else ".", "")
@@ -193,7 +203,7 @@ def make_table(sheet: Sheet, names_a_slide: Callable[[str], bool] = lambda _: Fa
             raise JigsawError(f"{sheet.name} has two different columns named {name!r}. Rename one.")
         if any(values) or header[position]:
             columns[name] = values
-    return Table(sheet.name, columns, [line for line, _ in body], delimiter, sheet.encoding)
+    return Table(sheet.name, columns, [line for line, _ in body], delimiter, sheet.is_assumed)
 
 
 def _is_known_header(cells: list[str]) -> bool:

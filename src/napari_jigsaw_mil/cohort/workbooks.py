@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 import zipfile
 import zlib
 from typing import Any
@@ -21,8 +20,7 @@ Rows = list[tuple[int, list[str]]]
 def read_worksheets(data: bytes, name: str) -> list[tuple[str, bool, Rows]]:
     """Return each sheet's title, whether it is hidden, and its numbered rows."""
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # About styles.
-            return _worksheets(data)
+        return _worksheets(data)
     except (zipfile.BadZipFile, zlib.error, KeyError, OSError, SyntaxError, ValueError) as error:
         raise JigsawError(
             f"{name} is not a readable workbook. Save it again as .xlsx or CSV."
@@ -43,6 +41,8 @@ def _worksheets(data: bytes) -> list[tuple[str, bool, Rows]]:
             _fill_down(rows, extent.decode())
         shown = [(line, [text or "" for text in row]) for line, row in enumerate(rows, 1) if row]
         sheets.append((sheet.title, sheet.sheet_state != "visible", shown))
+    if not sheets:
+        raise ValueError("The workbook has no worksheet.")
     return sheets
 
 
