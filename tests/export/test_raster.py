@@ -1,9 +1,13 @@
+import tracemalloc
+
 import numpy as np
+import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 from support import grid
 
-from napari_jigsaw_mil.export.raster import Raster, tile_at
+from napari_jigsaw_mil.export.raster import Raster, outline, tile_at
 
 
 @given(st.integers(0, 999), st.sampled_from([16, 8, 12, 2]))
@@ -36,3 +40,24 @@ def test_off_lattice_tiles_are_drawn_where_they_are():
 
 def test_a_huge_slide_takes_one_cell_per_tile():
     assert Raster.of(grid(400 * 400) * 500, 500).shape == (400, 400)
+
+
+@pytest.mark.parametrize("size", [16, 256, 512])
+def test_memory_follows_the_tiles_and_not_the_slide(size):
+    piece = grid(100) * size
+    coords = np.vstack([piece, np.add(piece, (195_003, 85_007))])
+    tracemalloc.start()
+    raster = Raster.of(coords, size)
+    painted = raster.paint(np.arange(200.0) >= 100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60e6
+    corner = np.argwhere(painted == 1).min(0)[::-1] * raster.cell
+    assert np.abs(corner - coords[100]).max() <= 64
+
+
+@given(st.integers(0, 999), st.sampled_from([16, 8, 5]))
+def test_an_outline_equals_the_union_of_every_tile(seed, step):
+    coords = np.random.default_rng(seed).integers(8, size=(seed % 20 + 1, 2)) * step
+    expected = shapely.union_all(shapely.box(*coords.T, *(coords + 16).T))
+    assert outline(coords, 16).equals(expected)

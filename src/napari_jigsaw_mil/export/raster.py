@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 
 _MAX_CELLS_PER_EDGE = 8
 _MAX_COVERED_CELLS = 4_000_000
 _MAX_GRID_EDGE = 8192
+# However far apart the tiles lie, the grid has at most this many cells, and so many more per tile.
+_SPARE_CELLS, _CELLS_PER_TILE = 2_000_000, 64
 
 
 @dataclass(frozen=True)
 class Raster:
     """A grid of square cells, ``cell`` level-0 pixels wide, from the level-0 (x, y) ``origin``.
 
-    Tiles on a lattice cover whole cells. Others are placed to an eighth of a tile, and where tiles
-    overlap their values are averaged.
+    Tiles on a lattice cover whole cells. Others are placed to an eighth of a tile, or less finely
+    where few tiles span a large slide. Where tiles overlap, their values are averaged.
     """
 
     origin: tuple[int, int]
@@ -29,12 +32,14 @@ class Raster:
         origin = coords.min(0)
         offsets = coords - origin
         exact = int(size) // int(np.gcd.reduce(offsets.ravel(), initial=int(size)))
-        affordable = min(
-            np.sqrt(_MAX_COVERED_CELLS / len(coords)),
-            _MAX_GRID_EDGE * size / (offsets.max() + size),
+        width, height = offsets.max(0) + float(size)
+        finest = max(
+            np.sqrt(width * height / (_SPARE_CELLS + _CELLS_PER_TILE * len(coords))),
+            max(width, height) / _MAX_GRID_EDGE,
         )
+        affordable = min(np.sqrt(_MAX_COVERED_CELLS / len(coords)), size / finest)
         span = max(1, min(exact, _MAX_CELLS_PER_EDGE, int(affordable)))
-        cell = max(size / span, offsets.max() / _MAX_GRID_EDGE)
+        cell = float(max(size / span, finest))
         column, row = np.round(offsets / cell).astype(np.int64).T
         shape = (int(row.max()) + span, int(column.max()) + span)
         within = (np.arange(span)[:, None] * shape[1] + np.arange(span)).ravel()
@@ -56,6 +61,16 @@ class Raster:
         """Level-0 (left, right, bottom, top)."""
         (x, y), (rows, columns) = self.origin, self.shape
         return x, x + columns * self.cell, y + rows * self.cell, y
+
+
+def outline(coords: np.ndarray, size: float) -> shapely.Geometry:
+    """Return the exact area of tiles, in the unit of their (N, 2) top-left corners."""
+    x, y = coords[np.lexsort(coords.T)].T
+    # Joining runs of tiles costs far less than joining every tile.
+    breaks = (np.diff(y) != 0) | (np.diff(x) > size)
+    first, last = np.r_[True, breaks], np.r_[breaks, True]
+    runs = shapely.box(x[first], y[first], x[last] + size, y[last] + size)
+    return shapely.union_all(runs).simplify(0)
 
 
 def tile_at(coords: np.ndarray, size: float, x: float, y: float) -> int | None:
