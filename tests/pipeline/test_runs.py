@@ -38,9 +38,10 @@ def test_a_run_holds_its_files_and_its_figures_follow_from_them(run):
         "prediction",
         "prob_normal",
         "prob_lesion",
+        "score",
     ]
     assert run.metrics["auc"] == pytest.approx(
-        roc_auc_score(table["label"] == "lesion", table["prob_lesion"])
+        roc_auc_score(table["label"] == "lesion", table["score"])
     )
     assert run.metrics["accuracy"] == pytest.approx((table["label"] == table["prediction"]).mean())
     assert run.metrics["auc"] > 0.9
@@ -189,7 +190,7 @@ def test_the_positive_class_and_its_threshold_are_stored(cohort, tmp_path):
     assert ((table["prediction"] == "a") == (table["prob_a"] >= run.metrics["threshold"])).all()
     per_patient = read_csv(run.folder / "cv_patients.csv")
     assert run.metrics["per_patient"]["auc"] == pytest.approx(
-        roc_auc_score(per_patient["label"] == "a", per_patient["prob_a"])
+        roc_auc_score(per_patient["label"] == "a", per_patient["score"])
     )
 
 

@@ -19,9 +19,8 @@ def scored(skill, count=200, seed=0, classes=2, repeats=1, patients=None):
         skill * np.eye(classes)[targets] + random.normal(size=(repeats, count, classes))
     )
     outputs = softmax(logits, axis=-1)
-    return Scored(
-        targets, outputs, outputs.argmax(-1), np.arange(count) if patients is None else patients
-    )
+    patients = np.arange(count) if patients is None else patients
+    return Scored(targets, outputs, outputs.argmax(-1), patients, outputs)
 
 
 @given(st.integers(0, 999), st.integers(2, 4))
@@ -51,7 +50,7 @@ def test_weighted_metrics_equal_scikit_learns(seed, classes):
 def test_regression_metrics_equal_scikit_learns():
     y, noise = np.random.default_rng(0).normal(1000, 5, (2, 50))
     x = y + noise - 998
-    ours = Scored(y, x[None, :, None], np.zeros((1, 50)), np.arange(50)).values()
+    ours = Scored(y, x[None, :, None], np.zeros((1, 50)), np.arange(50), x[None, :, None]).values()
     assert ours == pytest.approx(
         {
             "mae": metrics.mean_absolute_error(y, x),

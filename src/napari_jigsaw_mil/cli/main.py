@@ -29,6 +29,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     share_cores()
+    if isinstance(places := options.get("out"), list):
+        # A recorded command is repeated by adding another --out to it.
+        options["out"] = places[-1]
+        if len(set(places)) > 1:
+            commands.say(f"--out was given more than once: {places[-1]} is used.", error=True)
     try:
         return getattr(commands, verb)(**options)
     except (KeyboardInterrupt, Cancelled):

@@ -29,15 +29,15 @@ def png(figure: Figure, dpi: int = 110) -> bytes:
 
 
 def _one_against_rest(
-    scored: Scored, classes: Sequence[str]
+    scored: Scored, values: np.ndarray, classes: Sequence[str]
 ) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
-    """Return a line style, truths and probabilities for each class shown, repeats pooled."""
+    """Return a line style, truths and values for each class shown, repeats pooled."""
     truths = np.tile(scored.targets, len(scored.outputs))
     return [
         (
             {"label": literal(classes[c]), "color": COLOURS[n % len(COLOURS)]},
             truths == c,
-            scored.outputs[..., c].ravel(),
+            values[..., c].ravel(),
         )
         for n, c in enumerate([1] if len(classes) == 2 else range(len(classes)))
         if 0 < (truths == c).sum() < len(truths)
@@ -55,7 +55,7 @@ def _unit_square(axes: Axes, title: str, x: str, y: str, diagonal: bool = True) 
 def roc(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
     from sklearn.metrics import roc_curve
 
-    for style, truths, values in _one_against_rest(scored, classes):
+    for style, truths, values in _one_against_rest(scored, scored.scores, classes):
         axes.plot(*roc_curve(truths, values)[:2], **style)
     _unit_square(axes, "ROC", "1 − specificity", "Sensitivity")
 
@@ -63,7 +63,7 @@ def roc(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
 def precision_recall(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
     from sklearn.metrics import precision_recall_curve
 
-    for style, truths, values in _one_against_rest(scored, classes):
+    for style, truths, values in _one_against_rest(scored, scored.scores, classes):
         axes.step(*precision_recall_curve(truths, values)[1::-1], where="post", **style)
     _unit_square(axes, "Precision and recall", "Recall", "Precision", diagonal=False)
 
@@ -72,7 +72,7 @@ def calibration(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
     from sklearn.calibration import calibration_curve
 
     bins = int(np.clip(len(scored.targets) // 12, 2, 10))
-    for style, truths, values in _one_against_rest(scored, classes):
+    for style, truths, values in _one_against_rest(scored, scored.outputs, classes):
         axes.plot(
             *calibration_curve(truths, values, n_bins=bins, strategy="quantile")[::-1],
             "o-",

@@ -10,6 +10,8 @@ import pandas as pd
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.training.metrics import Scored
 
+MIXED_LABELS = "The slides differ in label, so they are not averaged. See each slide's result."
+
 _FORMULA = re.compile(r"\s*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
@@ -37,6 +39,13 @@ def output_columns(classes: Sequence[str]) -> list[str]:
     return probability_columns(classes) or ["prediction"]
 
 
+def score_columns(classes: Sequence[str]) -> dict[str, int]:
+    """Return the columns of uncalibrated scores, each with its class's number."""
+    if len(classes) == 2:
+        return {"score": 1}
+    return {f"score_{name}": number for number, name in enumerate(classes)}
+
+
 def result_columns(
     classes: Sequence[str], outputs: np.ndarray, decisions: np.ndarray
 ) -> dict[str, np.ndarray]:
@@ -55,14 +64,25 @@ def scored_rows(
         return values.to_numpy().reshape(repeats, -1)
 
     outputs = table[output_columns(classes)].to_numpy(float).reshape(repeats, len(patients), -1)
-    return Scored(numbers("label")[0], outputs, numbers("prediction"), patients)
+    # The probabilities of one model share one calibration, so they can rank its slides.
+    scores = outputs.copy()
+    for column, number in score_columns(classes).items():
+        if column in table:
+            scores[..., number] = table[column].to_numpy(float).reshape(repeats, -1)
+    return Scored(numbers("label")[0], outputs, numbers("prediction"), patients, scores)
 
 
 def patient_means(slides: pd.DataFrame, keys: list[str], classes: Sequence[str]) -> pd.DataFrame:
-    """Average the outputs of the slides that share keys. Mixed labels are left empty."""
-    columns = output_columns(classes)
+    """Average the results of the slides that share keys.
+
+    Where their labels differ, ``mixed`` is true and there is neither a label nor a mean: benign
+    slides would outvote a malignant one.
+    """
+    columns = output_columns(classes) + [name for name in score_columns(classes) if name in slides]
     grouped = slides.astype(dict.fromkeys(columns, float)).groupby(keys, sort=False)
-    patients = grouped[columns].mean().assign(n_slides=grouped[columns[0]].count())
+    patients = grouped[columns].mean().assign(n_slides=grouped[columns[0]].count(), mixed=False)
     if "label" in slides:
-        patients["label"] = grouped["label"].first().where(grouped["label"].nunique() == 1)
+        patients["mixed"] = grouped["label"].nunique() > 1
+        patients["label"] = grouped["label"].first().mask(patients["mixed"])
+        patients.loc[patients["mixed"], columns] = np.nan
     return patients.reset_index()

@@ -1,5 +1,6 @@
 """The labels, patients and scores of a cohort that a model is applied to."""
 
+import numpy as np
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from napari_jigsaw_mil.cohort.labels import Member, label_slides
 from napari_jigsaw_mil.cohort.matching import listing
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export.tables import (
+    MIXED_LABELS,
     output_columns,
     patient_means,
     probability_columns,
@@ -73,15 +75,19 @@ def patient_table(
     statuses, notes = [], []
     for number, (_, own) in enumerate(slides.groupby("patient_id", sort=False)):
         good = own.index[own["status"] == "ok"]
+        mixed = patients["mixed"][number] and not model.patient_bags
+        if model.patient_bags and len(good):
+            outputs[number] = own.loc[good[0], output_columns(model.classes)]
         if model.patient_bags and len(good) > 1:
             bag = join_bags([bag_of(members[row].source) for row in good])
             outputs[number] = model.predict(bag, progress).outputs
         lost = len(own) - len(good)
         statuses.append("ok" if len(good) else own["status"].iloc[0])
-        notes.append(f"{lost} of {len(own)} slides gave no result." if lost else "")
+        remarks = {MIXED_LABELS: mixed, f"{lost} of {len(own)} slides gave no result.": lost}
+        notes.append(" ".join(text for text, holds in remarks.items() if holds))
     results = result_columns(model.classes, outputs, model.calibration.decide(outputs))
     patients = patients.assign(status=statuses, note=notes, **results)
-    patients["prediction"] = patients["prediction"].where(patients["status"] == "ok")
+    patients["prediction"] = patients["prediction"].mask(np.isnan(outputs[:, 0]))
     first = ["patient_id", "status", "prediction", *probability_columns(model.classes)]
     return patients.filter([*first, "label", "n_slides", "note"])
 

@@ -14,6 +14,8 @@ from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.cohort.folds import TEST
 from napari_jigsaw_mil.export.report import render_report
 from napari_jigsaw_mil.export.tables import (
+    MIXED_LABELS,
+    score_columns,
     output_columns,
     patient_means,
     result_columns,
@@ -81,6 +83,7 @@ class Results:
             bag_of[slides] = bag
         folds = self.experiment.folds.assignment[repeat, bag_of].tolist()
         outputs, decisions = scored.outputs[repeat, bag_of], scored.decisions[repeat, bag_of]
+        scores = scored.scores[repeat, bag_of]
         return pd.DataFrame(
             {
                 "slide_id": [member.source.slide_id for member in cohort.members],
@@ -89,6 +92,7 @@ class Results:
                 "fold": ["test" if fold == TEST else fold for fold in folds],
                 "label": np.array(classes)[targets] if classes else targets,
                 **result_columns(classes, outputs, decisions),
+                **{name: scores[:, c] for name, c in score_columns(classes).items()},
             }
         )
 
@@ -111,7 +115,10 @@ class Results:
         jobs = zip(patients["repeat"], patients["fold"], outputs, strict=True)
         decisions = [used.get((r, f), self.assessment.calibration).decide(p) for r, f, p in jobs]
         results = result_columns(classes, outputs, np.array(decisions))
-        return patients[[*keys, "n_slides", "label"]].assign(**results)
+        scores = {name: patients[name] for name in score_columns(classes)}
+        table = patients[[*keys, "n_slides", "label"]].assign(**results, **scores)
+        table["prediction"] = table["prediction"].mask(patients["mixed"])
+        return table.assign(note=np.where(patients["mixed"], MIXED_LABELS, ""))
 
     def _patient_scores(self) -> Scored | None:
         """Score patients, where that differs from scoring bags and each has one label."""
@@ -225,8 +232,8 @@ class Results:
         is_ours = not MODELS[self.experiment.architecture.name].compare_only
         curves = [epoch for fold in self.folds for epoch in fold.curve]
         first_repeat = self.folds[: metrics["n_folds"]]
-        outputs = self.assessment.scored.outputs[0]
-        tiles = top_tiles(self.cohort, first_repeat, outputs) if is_ours and self._placed else {}
+        scores = self.assessment.scored.scores[0]
+        tiles = top_tiles(self.cohort, first_repeat, scores) if is_ours and self._placed else {}
         report = render_report(record, metrics, self.scored, curves, self.worst(), tiles)
         (folder / "run.json").unlink(missing_ok=True)
         if is_ours:

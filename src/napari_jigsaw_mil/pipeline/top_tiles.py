@@ -20,16 +20,16 @@ _EDGE_PX = 224
 
 
 def top_tiles(
-    cohort: Cohort, folds: Sequence[FoldResult], outputs: np.ndarray
+    cohort: Cohort, folds: Sequence[FoldResult], scores: np.ndarray
 ) -> dict[str, list[TopTile]]:
     """Return, for each class, the top tile of the bags that score highest for it.
 
-    ``folds`` and the (n, C) ``outputs`` are those of one repeat.
+    ``folds`` and the (n, C) ``scores`` are those of one repeat.
     """
     tops = {b: top for fold in folds for b, top in zip(fold.bags, fold.top_tiles, strict=True)}
-    count = min(TOP_TILES, len(outputs) // outputs.shape[1])
+    count = min(TOP_TILES, len(scores) // scores.shape[1])
     return {
-        name: [_tile(cohort, bag, tops[bag][c]) for bag in np.argsort(-outputs[:, c])[:count]]
+        name: [_tile(cohort, bag, tops[bag][c]) for bag in np.argsort(-scores[:, c])[:count]]
         for c, name in enumerate(cohort.classes[:_MOST_CLASSES] or ("Highest values",))
     }
 

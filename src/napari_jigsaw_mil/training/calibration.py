@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, logsumexp, softmax
 
 from napari_jigsaw_mil.settings import Evaluation
 
@@ -45,6 +45,15 @@ class Calibration:
         if len(self.cutoffs) == 2:
             return (probabilities[..., 1] >= self.cutoffs[1]).astype(int)
         return (probabilities / self.cutoffs).argmax(-1)
+
+
+def ranking_scores(logits: np.ndarray) -> np.ndarray:
+    """Return each class's uncalibrated log odds against the rest, or a regression's values."""
+    count = logits.shape[-1]
+    if count == 1:
+        return logits
+    rests = [logsumexp(np.delete(logits, own, axis=-1), axis=-1) for own in range(count)]
+    return logits - np.stack(rests, axis=-1)
 
 
 def fit_calibration(

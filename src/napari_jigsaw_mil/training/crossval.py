@@ -11,7 +11,7 @@ from napari_jigsaw_mil.cohort.folds import TEST, Folds, inner_split
 from napari_jigsaw_mil.models.base import Architecture, Network
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Evaluation, Training
-from napari_jigsaw_mil.training.calibration import Calibration, fit_calibration
+from napari_jigsaw_mil.training.calibration import Calibration, fit_calibration, ranking_scores
 from napari_jigsaw_mil.training.fit import Epoch, Lesson, evaluate, fit
 from napari_jigsaw_mil.training.metrics import Scored
 from napari_jigsaw_mil.training.model import combine_folds
@@ -130,9 +130,11 @@ def assess(
     final = _mean_calibration([calibrated_on(row[inner], targets[inner]) for row in logits])
     if not inner.all():
         folds = np.stack([result.logits[~inner[result.bags]] for result in results])
-        outputs[:, ~inner] = final.outputs(combine_folds(folds, additive))
+        logits[:, ~inner] = combine_folds(folds, additive)
+        outputs[:, ~inner] = final.outputs(logits[:, ~inner])
         decisions[:, ~inner] = final.decide(outputs[:, ~inner])
-    return Assessment(Scored(targets, outputs, decisions, patients), final, used)
+    scored = Scored(targets, outputs, decisions, patients, ranking_scores(logits))
+    return Assessment(scored, final, used)
 
 
 def _mean_calibration(repeats: Sequence[Calibration]) -> Calibration:

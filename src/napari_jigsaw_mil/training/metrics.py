@@ -19,12 +19,15 @@ class Scored:
     """Held-out results for n bags over R repeats.
 
     ``outputs`` is (R, n, C) probabilities, or (R, n, 1) values; ``decisions`` is (R, n).
+    ``scores``, shaped as ``outputs``, rank the bags. They are not calibrated: each fold has its own
+    calibration, which carries the other folds' prevalence and would reorder the pooled bags.
     """
 
     targets: np.ndarray
     outputs: np.ndarray
     decisions: np.ndarray
     patients: np.ndarray
+    scores: np.ndarray
 
     @property
     def is_regression(self) -> bool:
@@ -37,6 +40,7 @@ class Scored:
             self.outputs[repeats, bags],
             self.decisions[repeats, bags],
             self.patients[bags],
+            self.scores[repeats, bags],
         )
 
     def by_repeat(self, weights: np.ndarray | None = None) -> dict[str, np.ndarray]:
@@ -46,8 +50,8 @@ class Scored:
             repeats = [
                 _regression(self.targets, outputs[:, 0], weights)
                 if self.is_regression
-                else _classification(self.targets, outputs, decisions, weights)
-                for outputs, decisions in zip(self.outputs, self.decisions, strict=True)
+                else _classification(self.targets, outputs, scores, decisions, weights)
+                for outputs, scores, decisions in zip(self.outputs, self.scores, self.decisions, strict=True)
             ]
         return {name: np.stack([repeat[name] for repeat in repeats]) for name in repeats[0]}
 
@@ -98,7 +102,7 @@ def _auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.nd
 
 
 def _classification(
-    targets: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray, weights: np.ndarray
+    targets: np.ndarray, probabilities: np.ndarray, scores: np.ndarray, decisions: np.ndarray, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     count = probabilities.shape[1]
     truth, called = np.eye(count)[targets], np.eye(count)[decisions]
@@ -108,7 +112,7 @@ def _classification(
     # Two classes are scored for the positive one; more, as the mean over those present.
     scored = [1] if count == 2 else present
     return {
-        "auc": np.mean([_auc(targets == c, probabilities[:, c], weights) for c in scored], axis=0),
+        "auc": np.mean([_auc(targets == c, scores[:, c], weights) for c in scored], axis=0),
         "accuracy": hits.sum(1) / total,
         "balanced_accuracy": (hits / actual)[:, present].mean(1),
         "precision": np.nan_to_num(hits / predicted)[:, scored].mean(1),
