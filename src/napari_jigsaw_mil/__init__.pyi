@@ -10,6 +10,7 @@ from .pipeline.predict import analyse as analyse
 from .pipeline.predict import predict as predict
 from .pipeline.runs import Run as Run
 from .pipeline.runs import load_run as load_run
+from .pipeline.survey import Check as Check
 from .pipeline.train import Comparison as Comparison
 from .pipeline.train import compare as compare
 from .pipeline.train import train as train

@@ -4,12 +4,15 @@ import filecmp
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from napari_jigsaw_mil.errors import JigsawError
+
+_SOFTWARE = "napari-jigsaw-mil"
 
 StrPath = str | os.PathLike[str]
 
@@ -69,6 +72,19 @@ def _identity(path: Path) -> object:
     """Know a file through links and letter case. Some network disks give files no number."""
     status = path.stat()
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def picture_mark(model: str) -> dict[str, str]:
+    """Return the PNG metadata by which a heatmap is known as ours, and as one model's."""
+    return {"Software": f"{_SOFTWARE} ({model})"}
+
+
+def picture_model(path: Path) -> str | None:
+    """Return the model in a PNG file's `picture_mark`, or None where it has none."""
+    with suppress(OSError), path.open("rb") as file:
+        found = re.search(rf"Software\0{_SOFTWARE} \((.*?)\)".encode(), file.read(256))
+        return found[1].decode(errors="replace") if found else None
+    return None
 
 
 def check_writable(folder: Path) -> None:

@@ -101,6 +101,12 @@ def recognise(path: Path) -> FileKind:
         return FileKind("unreadable", f"{path.name} cannot be read: {error.strerror or error}.")
 
 
+def refuse_unreadable(path: Path) -> None:
+    """Raise the cause where a file is known not to be readable."""
+    if (found := recognise(path)).kind == "unreadable":
+        raise JigsawError(found.reason)
+
+
 def _recognise_content(path: Path) -> FileKind:
     found = container(path)
     if _is_dicom_index(path):

@@ -76,8 +76,18 @@ class Progress:
         """Tell the user something."""
         self.show(Note(text))
 
-    def branch(self, *, quiet: bool = False) -> "Progress":
-        """Return a channel that stops when this one does, and can also be stopped alone."""
-        child = Progress(None if quiet else self._listener)
+    def branch(self, listener: Callable[[object], None] | None = None) -> "Progress":
+        """Return a channel that stops when this one does, and can also be stopped alone.
+
+        With a ``listener``, its events go there instead.
+        """
+        child = Progress(listener or self._listener)
         child._parent = self
         return child
+
+
+def duration(seconds: float) -> str:
+    """Return a rough length of time in words."""
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -53,7 +53,9 @@ class Runtime(Options):
     """This computer and these files"""
 
     slide_mpp: float | None = option(
-        None, "Microns per pixel of the scans whose files do not say.", within=PLAUSIBLE_MPP
+        None,
+        "Microns per pixel of the scans whose files give no scale, or one that no scanner gives.",
+        within=PLAUSIBLE_MPP,
     )
     weights: Path | None = option(None, "Local file of encoder weights, in place of the download.")
     device: str = option("auto", "auto, cpu, cuda, cuda:N or mps.")
@@ -101,6 +103,10 @@ class Labelling(Options):
     patient_bags: bool = option(
         False, "Pool each patient's slides into one bag with one prediction."
     )
+
+    @property
+    def tables(self) -> list[Path]:
+        return [path for path in (self.labels, self.slide_table, self.points) if path]
 
 
 @dataclass(frozen=True)

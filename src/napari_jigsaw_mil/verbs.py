@@ -4,12 +4,14 @@ import difflib
 import os
 import shlex
 import subprocess
-from collections.abc import Iterable, Mapping
-from dataclasses import Field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import Field, dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.options import Options, flag, join_names
+from napari_jigsaw_mil.files import StrPath
+from napari_jigsaw_mil.options import Options, flag, join_names, kind_of
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Predicting, Runtime, Tiling, Training
 
 VERBS: dict[str, tuple[type[Options], ...]] = {
@@ -64,3 +66,25 @@ def command_line(
         else:
             words += [flag(name), str(value)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments that a verb was given."""
+
+    verb: str
+    inputs: Sequence[StrPath]
+    out: Path
+    options: Mapping[str, Any]
+
+    def command(self) -> str:
+        return command_line(self.verb, self.inputs, self.out, self.options)
+
+    def shareable_command(self) -> str:
+        """Return the command with names in place of paths, which can name people and machines."""
+        known = options_of(self.verb)
+        paths = [name for name, entry in known.items() if kind_of(entry) is Path]
+        named = {name: Path(self.options[name]).name for name in paths if self.options.get(name)}
+        inputs = [Path(path).absolute().name for path in self.inputs]
+        options = {**self.options, **named, "scheduler": None}
+        return command_line(self.verb, inputs, self.out.name, options)

@@ -112,12 +112,8 @@ def test_maps_never_replace_a_slide(run, tmp_path):
     Image.fromarray(pixels(LESION_SLIDE)).save(tmp_path / "a.png")
     before = (tmp_path / "a.png").read_bytes()
     for overwrite in (False, True):
-        assert (
-            jm.predict(
-                run.folder, tmp_path / "a.png", maps=tmp_path, slide_mpp=0.5, overwrite=overwrite
-            )["status"][0]
-            == "failed"
-        )
+        with pytest.raises(jm.JigsawError, match="is an input"):
+            jm.predict(run, tmp_path / "a.png", maps=tmp_path, slide_mpp=0.5, overwrite=overwrite)
     assert (tmp_path / "a.png").read_bytes() == before
 
 
@@ -234,7 +230,7 @@ def test_damaged_newer_and_tampered_models_are_refused(run, tmp_path):
         jm.load_model(path)
     tensors, stored = read_tensors(run.model_path)
     for change, message in (
-        ({"format_version": 2}, "newer"),
+        ({"format_version": 99}, "newer"),
         ({"architecture": stored["architecture"] | {"width": 10**9}}, "damaged"),
         ({"classes": ["one"]}, "damaged"),
     ):
@@ -265,8 +261,16 @@ def test_a_patient_whose_slides_all_failed_keeps_a_row_with_no_result(run, tmp_p
     shutil.copy(LESION_SLIDE, tmp_path / "p2_a.tiff")
     slides = jm.predict(run.folder, tmp_path, patient_pattern="(p.)_", patients=tmp_path / "p.csv")
     assert read_csv(tmp_path / "p.csv").drop(columns="prob_normal").to_numpy().tolist() == [
-        ["p1", "failed", "", "", 0, "1 of 1 slides gave no result."],
-        ["p2", "ok", "lesion", str(slides["prob_lesion"][1]), 1, "1 of 2 slides gave no result."],
+        ["p1", "failed", "", "", 0, False, "1 of 1 slides gave no result."],
+        [
+            "p2",
+            "ok",
+            "lesion",
+            str(slides["prob_lesion"][1]),
+            1,
+            False,
+            "1 of 2 slides gave no result.",
+        ],
     ]
 
 

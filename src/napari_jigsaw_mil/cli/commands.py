@@ -56,6 +56,8 @@ def train(**arguments: Any) -> int:
 
     with progress_bars() as progress:
         run = train(**arguments, progress=progress)
+    if arguments["check"]:
+        return int(run.failed > 0)
     _print_run(run)
     return int(run.record["failed"] > 0)
 
@@ -65,6 +67,8 @@ def compare(**arguments: Any) -> int:
 
     with progress_bars() as progress:
         comparison = compare(**arguments, progress=progress)
+    if arguments["check"]:
+        return int(comparison.failed > 0)
     say(comparison.markdown)
     say(f"Tables and runs: {arguments['out']}")
     return int(any(run.record["failed"] for run in comparison.runs.values()))
@@ -76,7 +80,8 @@ def predict(**arguments: Any) -> int:
     with progress_bars() as progress:
         table = predict(**arguments, progress=progress)
     if metrics := table.attrs.get("metrics"):
-        _print_metrics(f"{metrics['n_scored']} with labels", metrics)
+        source = f"the column {metrics['target']!r}" if metrics["target"] else "folders"
+        _print_metrics(f"{metrics['n_scored']} with labels from {source}", metrics)
         for caution in metrics["cautions"]:
             say(caution)
     return _report_slides(table, arguments["out"])
@@ -124,8 +129,10 @@ def _print_run(run: "Run") -> None:
 
 
 def _report_slides(table: "pd.DataFrame", out: str) -> int:
-    for row in table[table["note"] != ""].itertuples():
-        say(f"{row.slide_id}: {row.note}", error=True)
+    from napari_jigsaw_mil.pipeline.notes import once_each
+
+    for line in once_each(zip(table["slide_id"], table["note"], strict=True)):
+        say(line, error=True)
     counts = table["status"].value_counts()
     say(f"{', '.join(f'{count} {status}' for status, count in counts.items())}: {out}")
     if "failed" not in counts:

@@ -49,7 +49,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = verb("demo", "Train and predict on synthetic slides.")
     demo.add_argument(
-        "--out", action=_Once, default="jigsaw-demo", metavar="DIR", help="where to write (default: %(default)s)"
+        "--out",
+        action=_Once,
+        default="jigsaw-demo",
+        metavar="DIR",
+        help="where to write (default: %(default)s)",
     )
     demo.add_argument("--no-gui", action="store_true", help="do not open napari")
 
@@ -78,7 +82,9 @@ def build_parser() -> argparse.ArgumentParser:
     cache = verb("cache", "Show or clear the feature cache.")
     cache.add_argument("--clear", action="store_true", help="delete the cached features")
     for command in (cache, verb("doctor", "Check versions, device, readers and cache.")):
-        command.add_argument("--cache", type=Path, action=_Once, metavar="DIR", help="another cache folder")
+        command.add_argument(
+            "--cache", type=Path, action=_Once, metavar="DIR", help="another cache folder"
+        )
     return parser
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.cohort.feature_file import read_notes
@@ -12,8 +13,17 @@ from napari_jigsaw_mil.errors import JigsawError
 def folder_labels(sources: Sequence[Source]) -> list[str | None]:
     """Take the first folder in which the slides' paths differ. Our feature files recall theirs."""
     folders = [source.folders for source in sources]
-    if not any(source.slide for source in sources) and not all(folders):
-        folders = [_recalled_folders(source) or source.folders for source in sources]
+    if any(source.slide for source in sources) or all(folders):
+        return _first_difference(folders)
+    recalled = [recalled_folders(source.path) or source.folders for source in sources]
+    labels = _first_difference(recalled)
+    # A feature file that was moved into a class's folder is of that class, whatever it recalls.
+    classes = {fold(label) for label in labels if label}
+    moved = [next((name for name in own if fold(name) in classes), None) for own in folders]
+    return [lies_in or label for lies_in, label in zip(moved, labels, strict=True)]
+
+
+def _first_difference(folders: Sequence[tuple[str, ...]]) -> list[str | None]:
     nested = [parts for parts in folders if parts]
     depth = len(os.path.commonprefix(nested))  # noqa: RUF071
     labels = [parts[depth] if len(parts) > depth else None for parts in folders]
@@ -26,6 +36,7 @@ def folder_labels(sources: Sequence[Source]) -> list[str | None]:
     return labels
 
 
-def _recalled_folders(source: Source) -> tuple[str, ...]:
-    recalled = read_notes(source.path).get("folders")
+def recalled_folders(features: Path) -> tuple[str, ...]:
+    """Return the sub-folders in which a slide lay when ``extract`` last saw it."""
+    recalled = read_notes(features).get("folders")
     return tuple(recalled.split("/")) if recalled else ()

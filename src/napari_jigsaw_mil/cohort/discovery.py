@@ -2,16 +2,15 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from napari_jigsaw_mil import formats
+from napari_jigsaw_mil.cohort.side_files import side_files
+from napari_jigsaw_mil.cohort.walking import Found, walk
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.files import StrPath
-
-# CLAM and TRIDENT keep previews and coordinates in these, beside their features.
-_SIDE_FOLDERS = {"patches", "masks", "stitches", "thumbnails", "contours", "visualization"}
 
 
 @dataclass(frozen=True)
@@ -49,69 +48,93 @@ class Source:
         return formats.strip_suffix(self.path.name)
 
 
-def discover(inputs: StrPath | Iterable[StrPath]) -> list[Source]:
-    """List the slides in files and folders, searched recursively. Each is listed once."""
-    roots = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    found: dict[Path, Source] = {}
-    for root in (Path(os.path.abspath(Path(given).expanduser())) for given in roots):  # noqa: PTH100
-        if not root.exists():
+@dataclass(frozen=True)
+class Inventory:
+    """Every file under the inputs: it is in ``sources``, one of their ``parts``, or passed over.
+
+    Attributes
+    ----------
+    parts
+        For a slide that is stored in several files, the others.
+    passed_over
+        Each file that is not an input, with the reason.
+    images_passed_over
+        Those of them that are images or feature files.
+    """
+
+    roots: list[Path]
+    sources: list[Source]
+    parts: dict[Path, tuple[Path, ...]] = field(default_factory=dict)
+    passed_over: dict[Path, str] = field(default_factory=dict)
+    images_passed_over: list[Path] = field(default_factory=list)
+
+    def files(self) -> list[Path]:
+        """Return the files that are read."""
+        own = [path for s in self.sources for path in (s.slide, s.features) if path]
+        return own + [part for parts in self.parts.values() for part in parts]
+
+    def notes(self) -> list[str]:
+        """Say which files looked like inputs, and were not taken as such."""
+        if not (paths := self.images_passed_over):
+            return []
+        first = f"{paths[0].name}: {self.passed_over[paths[0]]}"
+        if len(paths) == 1:
+            return [f"One file is passed over. {first}"]
+        return [f"{len(paths):,} files that accompany the slides are passed over, such as {first}"]
+
+
+def take_inventory(inputs: StrPath | Iterable[StrPath]) -> Inventory:
+    """Search files and folders recursively. Each slide is listed once."""
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    roots = [Path(os.path.abspath(Path(path).expanduser())) for path in given]  # noqa: PTH100
+    everything: dict[Path, Found] = {}
+    for root in roots:
+        if not (root.exists() or root.is_symlink()):
             raise JigsawError(f"{root} does not exist.")
-        for path in _walk(root, ()):
-            folders = path.parts[len(root.parts) : -1]
-            slide, features = (None, path) if formats.is_feature_file(path) else (path, None)
-            found.setdefault(path, Source("", slide, features, folders))
-    if not found:
+        for found in walk(root):
+            everything.setdefault(found.path, found)
+    beside = side_files(list(everything.values()))
+    for root in roots:  # A file that was named is always an input.
+        beside.pop(root, None)
+    others = {path: found.reason for path, found in everything.items() if found.kind == "other"}
+    passed_over = others | beside
+    taken = [found for path, found in everything.items() if path not in passed_over]
+    if not taken:
         raise JigsawError(
             f"Found no slides, images or feature files in {', '.join(map(str, roots))}."
         )
-    return _named(_paired(_without_side_files(list(found.values()))))
+    return Inventory(
+        roots=roots,
+        sources=_named(_paired([_source(found) for found in taken])),
+        parts={found.path: found.parts for found in taken if found.parts},
+        passed_over=passed_over,
+        images_passed_over=list(beside),
+    )
 
 
-def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    suffix = formats.known_suffix(path.name)
-    if not path.is_dir() or suffix in formats.ZARR:
-        yield formats.dicom_slide(path)[0] if suffix == ".dcm" else path
-        return
-    if path.resolve() in above:  # A link back to a parent.
-        return
-    children = [c for c in sorted(path.iterdir()) if not c.name.startswith((".", "__MACOSX"))]
-    names = {child.name.lower() for child in children}
-    others: list[Path] = []
-    for child in children:
-        name, suffix = child.name.lower(), formats.known_suffix(child.name)
-        is_our_map = suffix == ".png" and f"{name[:-4]}.tiles.csv" in names
-        is_part_of_a_slide = suffix == ".dcm" or f"{name}.mrxs" in names
-        if (suffix or child.is_dir()) and not (is_our_map or is_part_of_a_slide):
-            others.extend(_walk(child, (*above, path.resolve())))
-    series = formats.dicom_series(path) if any(name.endswith(".dcm") for name in names) else []
-    yield from [path] if len(series) == 1 and not others else [files[0] for files in series]
-    yield from others
+def discover(inputs: StrPath | Iterable[StrPath]) -> list[Source]:
+    """List the slides in files and folders."""
+    return take_inventory(inputs).sources
 
 
-def _without_side_files(sources: list[Source]) -> list[Source]:
-    """Drop what other tools write beside a slide's features: previews, coordinates, a copy."""
-    stored = {s.stem for s in sources if s.features and s.path.parent.name not in _SIDE_FOLDERS}
-    with_coords = {s.path for s in sources if s.path.suffix == ".h5"}
-
-    def is_side_file(source: Source) -> bool:
-        path, folder = source.path, source.path.parent
-        if path.suffix == ".pt":
-            twins = (folder, folder.parent / "h5_files")
-            return any(twin / f"{source.stem}.h5" in with_coords for twin in twins)
-        return folder.name in _SIDE_FOLDERS and source.stem.removesuffix("_patches") in stored
-
-    return [source for source in sources if not is_side_file(source)]
+def _source(found: Found) -> Source:
+    folders = found.path.parts[len(found.root.parts) : -1]
+    if formats.is_feature_file(found.path):
+        return Source("", None, found.path, folders)
+    return Source("", found.path, None, folders)
 
 
 def _paired(sources: list[Source]) -> list[Source]:
-    """Join a slide and a feature file of the same name, where there is just one of each."""
+    """Join a slide and its feature file: by name, and among namesakes by their folder's name."""
     paired = []
     for group in _groups(sources, [source.stem for source in sources]):
-        slides = [source for source in group if source.slide]
-        if len(group) == 2 and len(slides) == 1:
-            paired.append(replace(slides[0], features=group[0].features or group[1].features))
-        else:
-            paired.extend(group)
+        folders = [source.path.parent.name for source in group]
+        for pair in [group] if len(group) == 2 else _groups(group, folders):
+            slides = [source for source in pair if source.slide]
+            if len(pair) == 2 and len(slides) == 1:
+                paired.append(replace(slides[0], features=pair[0].features or pair[1].features))
+            else:
+                paired.extend(pair)
     return paired
 
 

@@ -1,8 +1,8 @@
 """Feature files: write ours, and read ours and other tools' through one door."""
 
+import errno
 import io
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,10 +14,13 @@ import numpy as np
 from napari_jigsaw_mil import files, formats
 from napari_jigsaw_mil.cohort import foreign
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance
+from napari_jigsaw_mil.cohort.hdf5 import open_hdf5, stored_array
 from napari_jigsaw_mil.errors import JigsawError, NoTissueError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_KEY = "jigsaw_mil_format"
+# No encoder makes one tile's values this many times as large as those of the others.
+_CORRUPT_FACTOR = 1000
 
 
 def write_features(path: Path, bag: Bag, notes: Mapping[str, str] | None = None) -> None:
@@ -41,7 +44,7 @@ def write_features(path: Path, bag: Bag, notes: Mapping[str, str] | None = None)
 def read_notes(path: Path) -> dict[str, Any]:
     """Return the attributes of one of our files, and nothing for any other file."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             return dict(file.attrs) if _VERSION_KEY in file.attrs else {}
     except OSError:
         return {}
@@ -52,12 +55,14 @@ def read_features(path: files.StrPath) -> Bag:
 
     Nothing in the file is run, and no file that it points to is opened.
     """
-    path = Path(path)
+    formats.refuse_unreadable(path := Path(path))
     try:
         return _checked(path.name, _read(path))
-    except (JigsawError, MemoryError, PermissionError):
+    except (JigsawError, MemoryError):
         raise
     except Exception as error:  # HDF5, pickle and Zarr errors have no common base.
+        if isinstance(error, OSError) and error.errno not in {None, errno.EINVAL}:
+            raise  # The disk or the network failed, and the file may be whole.
         reason = str(error).splitlines()[0][:120] if str(error) else type(error).__name__
         raise JigsawError(
             f"{path.name} is damaged or is not a feature file ({reason}). Extract or copy it again."
@@ -70,8 +75,7 @@ def _read(path: Path) -> Bag:
         return foreign.read_tensor(path)
     if suffix in formats.ZARR:
         return foreign.read_toolbox_zarr(path)
-    # Files are replaced whole and never changed, so a lock would only get in the way.
-    with h5py.File(os.fspath(path), "r", locking=False) as file:
+    with open_hdf5(path) as file:
         read = _read_ours if _VERSION_KEY in file.attrs else foreign.read_hdf5
         return read(path, file)
 
@@ -79,7 +83,7 @@ def _read(path: Path) -> Bag:
 def _read_ours(path: Path, file: h5py.File) -> Bag:
     files.check_version(path, file.attrs[_VERSION_KEY], FORMAT_VERSION)
     provenance = Provenance.from_dict(json.loads(file.attrs["provenance"]))
-    features, coords = (foreign.stored_array(path, file, name) for name in ("features", "coords"))
+    features, coords = (stored_array(path, file, name) for name in ("features", "coords"))
     size, step = (int(file["coords"].attrs[key]) for key in ("patch_size_level0", "step_level0"))
     return Bag(features, coords, size, step, provenance)
 
@@ -100,7 +104,12 @@ def _checked(name: str, bag: Bag) -> Bag:
         )
     if features.dtype != np.uint8 or bag.provenance.recipe is None:
         features = np.ascontiguousarray(features, np.float32)
-    arrays = [features] if coords is None else [features, coords]
-    if not np.isfinite([(array.min(), array.max()) for array in arrays]).all():
+    peaks = np.maximum(features.max(1).astype(float), -features.min(1).astype(float))
+    if not np.isfinite(peaks).all() or not (coords is None or np.isfinite(coords).all()):
         raise JigsawError(f"{name} holds NaN or infinite values. Extract it again.")
+    if peaks.any() and peaks.max() > _CORRUPT_FACTOR * (usual := np.median(peaks[peaks > 0])):
+        raise JigsawError(
+            f"{name} is corrupt: tile {peaks.argmax()} has a value of size {peaks.max():.3g}, "
+            f"where most tiles stay within {usual:.3g}. Extract it again."
+        )
     return replace(bag, features=features)

@@ -1,7 +1,7 @@
 """Cross-validation folds that keep a patient's slides together."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,12 +40,16 @@ class Folds:
         return np.flatnonzero((row != fold) & (row != TEST)), np.flatnonzero(row == fold)
 
 
-def linked_groups(*columns: Sequence[Hashable | None]) -> Numbers:
-    """Number the groups in which rows are joined by sharing a value in any column."""
+def linked_groups(
+    *columns: Sequence[Hashable | None], pairs: Iterable[tuple[int, int]] = ()
+) -> Numbers:
+    """Number the groups in which rows are joined: as pairs, or by a value in any column."""
     from scipy.cluster.hierarchy import DisjointSet
 
     rows = range(len(columns[0]))
     sets = DisjointSet(rows)
+    for pair in pairs:
+        sets.merge(*pair)
     for column in columns:
         first: dict[Hashable, int] = {}
         for row, value in enumerate(column):
@@ -68,6 +72,11 @@ def make_folds(
         given = _given_folds(splits, groups, names, evaluation.split_column)
     assignment = np.tile(given, (evaluation.repeats, 1))
     notes: tuple[str, ...] = ()
+    if given.max() > 0 and evaluation.folds not in {Evaluation().folds, given.max() + 1}:
+        raise JigsawError(
+            f"--folds cannot act here: the column {evaluation.split_column!r} names "
+            f"{given.max() + 1} folds. Leave it out."
+        )
     if given.max() == 0:
         inner = given == 0
         count, notes = _fold_count(targets[inner], classes, groups[inner], evaluation)

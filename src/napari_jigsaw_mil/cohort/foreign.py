@@ -11,29 +11,11 @@ import numpy as np
 
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance
 from napari_jigsaw_mil.cohort.encoder_names import from_slideflow, from_trident
+from napari_jigsaw_mil.cohort.hdf5 import open_hdf5, stored_array, whole_array
 from napari_jigsaw_mil.errors import JigsawError
 
-MAX_FEATURE_VALUES = 4_000_000_000
 # STAMP 1 cut 224 px tiles of 256 µm, and recorded positions in those pixels.
 _STAMP_1_UM, _STAMP_1_PX = 256, 224
-
-
-def stored_array(path: Path, file: h5py.File, name: str) -> np.ndarray:
-    """Read a dataset, unless its bytes are in another file or past the size limit."""
-    linked = isinstance(file.get(name, getlink=True), h5py.ExternalLink | h5py.SoftLink)
-    if linked or file[name].is_virtual or file[name].external:
-        raise JigsawError(
-            f"{path.name} points to data in other files, which is not followed. Save it whole."
-        )
-    return _whole(path, file[name])
-
-
-def _whole(path: Path, array: Any) -> np.ndarray:
-    if array.size > MAX_FEATURE_VALUES:
-        raise JigsawError(
-            f"{path.name} holds {array.size:,} values; the limit is {MAX_FEATURE_VALUES:,}."
-        )
-    return np.asarray(array[...])
 
 
 def read_hdf5(path: Path, file: h5py.File) -> Bag:
@@ -76,7 +58,7 @@ def _clam_patches(path: Path) -> dict[str, Any]:
     """CLAM records the tile size only in its separate file of coordinates."""
     for folder in path.parents[:2]:
         if h5py.is_hdf5(patches := folder / "patches" / path.name):
-            with h5py.File(patches, "r", locking=False) as file:
+            with open_hdf5(patches) as file:
                 return dict(file["coords"].attrs) if "coords" in file else {}
     return {}
 
@@ -113,7 +95,7 @@ def read_tensor(path: Path) -> Bag:
         raise JigsawError(
             f"{path.name} holds a {type(tensor).__name__}, not a tensor of tile features."
         )
-    features = _whole(path, tensor.detach().float().numpy())
+    features = whole_array(path, tensor.detach().float().numpy())
     index, config = path.with_suffix(".index.npz"), path.with_name("bags_config.json")
     if not index.exists():
         return Bag(features)
@@ -132,8 +114,8 @@ def read_toolbox_zarr(path: Path) -> Bag:
     import zarr
 
     group = zarr.open_group(path, mode="r")
-    features = _whole(path, group["features"])
-    boxes = _whole(path, group["coordinates"]) if "coordinates" in group else np.zeros((1, 4))
+    features = whole_array(path, group["features"])
+    boxes = whole_array(path, group["coordinates"]) if "coordinates" in group else np.zeros((1, 4))
     if not boxes[:, :2].any() and len(features) > 1:  # Patch mode records no positions.
         return Bag(features)
     return Bag(features, boxes[:, :2], int(boxes[0, 2] - boxes[0, 0]), unit="resampled")

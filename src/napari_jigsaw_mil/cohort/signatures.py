@@ -78,6 +78,10 @@ class Signatures:
     values: np.ndarray
     needed: np.ndarray
 
+    def __post_init__(self) -> None:
+        if self.values.shape != (*self.needed.shape, _PLACES, _CHANNELS):
+            raise ValueError("its signatures have the wrong shape")
+
     @classmethod
     def of(cls, slides: list[Signature]) -> "Signatures":
         return cls(np.stack([s.values for s in slides]), np.array([s.needed for s in slides]))
@@ -116,5 +120,5 @@ class Signatures:
         """Return unit vectors, or zeros for slides whose tiles are all the same."""
         centre, matrix = self._whitening
         vectors = ((values - centre) @ matrix).reshape(len(values), -1)
-        vectors *= values.any(axis=(1, 2))[:, None]
+        vectors[np.count_nonzero(values, axis=(1, 2)) == 0] = 0
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

@@ -1,22 +1,24 @@
 """The caption of a comparison: all that a reader needs to judge its figures."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from napari_jigsaw_mil.export.report import headline_metric
 from napari_jigsaw_mil.training.metrics import RESAMPLES
 
+Records = Mapping[str, Mapping[str, Any]]
 
-def caption(
-    metrics: Mapping[str, Any], record: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]
-) -> str:
-    """Describe the cohort, the design and the statistics, from the run of the first model."""
+
+def caption(metrics: Mapping[str, Any], records: Records, rows: Sequence[Mapping[str, Any]]) -> str:
+    """Describe the cohort, the design, the models and the statistics."""
+    record = records[rows[0]["model"]]
     sentences = [
         *_cohort(metrics, record),
         *_design(metrics, record["settings"]),
+        *_features(record["settings"]),
+        *_models({row["model"]: records[row["model"]]["settings"] for row in rows}),
         *_statistics(metrics, rows),
-        *_models([row["model"] for row in rows]),
-        *(re.sub(r": give --.*", ".", caution) for caution in metrics["cautions"]),
+        *record["limitations"],
     ]
     return " ".join(sentences)
 
@@ -54,12 +56,13 @@ def _design(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator
         fitted = "Calibration and thresholds" if settings["calibrate"] else "Thresholds"
         aim = f", for a sensitivity of {settings['sensitivity']}" if settings["sensitivity"] else ""
         yield f"{fitted} were set without the slides that they score{aim}."
+        yield "AUC is that of the uncalibrated scores."
 
 
 def _statistics(metrics: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     yield f"In brackets are 95% intervals from {RESAMPLES:,} bootstrap samples of patients."
     yield (
-        f"Δ is the difference from the model with the highest {'AUC' if 'auc' in metrics else 'R²'}"
+        f"Δ is the difference from the model with the highest {headline_metric(metrics)[1]}"
         "; its interval (Bonferroni) and two-sided p (Holm) come from the paired bootstrap, and "
         "are corrected over all pairs of models."
     )
@@ -70,8 +73,41 @@ def _statistics(metrics: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -
         )
 
 
-def _models(names: Sequence[str]) -> Iterator[str]:
-    if any(name.startswith("jigsaw") for name in names):
-        yield "The jigsaw objective is that of Chen and others (2025); the backbone is not."
-    if any(name.startswith("torchmil") for name in names):
-        yield "The torchmil models ran at the width, and on the schedule, tuned for the others."
+def _features(settings: Mapping[str, Any]) -> Iterator[str]:
+    if "tile_px" not in settings:
+        encoder = settings["encoder"] or "an unnamed encoder"
+        yield f"Features were read from files, made with {encoder}."
+        return
+    scale = "the images' own scale" if settings["native"] else f"{settings['mpp']:g} µm/px"
+    state = "trained with each model" if settings["augment"] is not None else "frozen"
+    yield f"Tiles had {settings['tile_px']} px at {scale}."
+    yield f"The encoder was {settings['encoder']}, {state}."
+    if settings["stain"] != "none":
+        yield f"Stain was normalised by {settings['stain'].capitalize()}'s method."
+
+
+def _models(settings: Records) -> Iterator[str]:
+    """Say what each model was trained on, from the settings as they took effect."""
+    first = next(iter(settings.values()))
+    yield (
+        f"All had width {first['width']}, and AdamW at a peak learning rate of "
+        f"{first['learning_rate']:g}."
+    )
+    if supervised := [name for name, own in settings.items() if own["tile_loss"]]:
+        weight = settings[supervised[0]]["tile_loss"]
+        yield (
+            f"Beside the slide's loss, {', '.join(supervised)} had a tile loss of weight "
+            f"{weight:g}: it is this software's addition, and is not in the models' papers."
+        )
+    if jigsaws := [name for name, own in settings.items() if own["jigsaw_lambda"] is not None]:
+        weight = settings[jigsaws[0]]["jigsaw_lambda"]
+        had = "had the shuffling loss" if weight else "ran without the shuffling loss"
+        yield (
+            f"{', '.join(jigsaws)} {had} of Chen and others (2025), λ = {weight:g}, on a backbone "
+            "that is this software's own."
+        )
+    if rivals := [name for name, own in settings.items() if own["tile_loss"] is None]:
+        yield (
+            f"{', '.join(rivals)} had torchmil's own losses and no tile loss, and the width and "
+            "schedule were not tuned for them."
+        )

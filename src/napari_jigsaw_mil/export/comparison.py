@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from napari_jigsaw_mil.export.caption import caption
+from napari_jigsaw_mil.export.caption import Records, caption
 from napari_jigsaw_mil.export.report import METRIC_NAMES, headline_metric, metric_text
 
 Rows = Sequence[Mapping[str, Any]]
@@ -25,6 +25,8 @@ _LATEX = str.maketrans(
         ">": "$>$",
         "|": "$|$",
         "Δ": r"$\Delta$",
+        "λ": r"$\lambda$",
+        "µ": r"$\mu$",
         "²": "$^2$",
         "≤": r"$\leq$",
     }
@@ -38,10 +40,10 @@ def comparison_table(rows: Rows, metrics: Metrics) -> pd.DataFrame:
     )
 
 
-def comparison_pages(rows: Rows, metrics: Metrics, record: Mapping[str, Any]) -> dict[str, str]:
-    """Return the table and its caption by suffix. ``record`` is that of the first model's run."""
+def comparison_pages(rows: Rows, metrics: Metrics, records: Records) -> dict[str, str]:
+    """Return the table and its caption by suffix."""
     table = pd.DataFrame([_cells(row, metrics[row["model"]]) for row in rows]).fillna("")
-    text = caption(metrics[rows[0]["model"]], record, rows)
+    text = caption(metrics[rows[0]["model"]], records, rows)
     return {"md": _markdown(table, text), "html": _html(table, text), "tex": _latex(table, text)}
 
 

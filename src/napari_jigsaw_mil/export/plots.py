@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from napari_jigsaw_mil.files import picture_mark
 from napari_jigsaw_mil.training.fit import Epoch
 from napari_jigsaw_mil.training.metrics import Scored
 
@@ -21,10 +22,11 @@ def literal(text: str) -> str:
     return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
-def png(figure: Figure, dpi: int = 110) -> bytes:
-    """Render a figure."""
+def png(figure: Figure, dpi: int = 110, model: str = "") -> bytes:
+    """Render a figure, marked so that it is never taken for a slide."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=dpi, pil_kwargs={"compress_level": 2})
+    mark = picture_mark(model)
+    figure.savefig(buffer, format="png", dpi=dpi, metadata=mark, pil_kwargs={"compress_level": 2})
     return buffer.getvalue()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,6 +16,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from napari_jigsaw_mil.export import plots
+from napari_jigsaw_mil.export.redaction import Redactor
 from napari_jigsaw_mil.export.shading import RESEARCH_USE
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.training.fit import Epoch
@@ -75,7 +77,7 @@ def render_report(
     worst: pd.DataFrame,
     top_tiles: Mapping[str, Sequence[TopTile]],
 ) -> str:
-    """Return the report of one model's run. Every name in it is escaped."""
+    """Return the report of one model's run. Names are escaped, and patients only numbered."""
     classes = metrics["classes"]
     for_classes = [plots.roc, plots.precision_recall, plots.confusion, plots.calibration]
     kinds = for_classes if classes else [plots.scatter]
@@ -86,7 +88,10 @@ def render_report(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
-    environment.filters.update(jpeg=_jpeg, metric_rows=metric_rows)
+    redact = _redactor(record)
+    environment.filters.update(
+        jpeg=_jpeg, metric_rows=metric_rows, redact=redact, patient=redact.patient, name=_name
+    )
     template = environment.from_string(
         files(__package__).joinpath("report.html").read_text("utf-8")
     )
@@ -98,6 +103,17 @@ def render_report(
         top_tiles=top_tiles,
         research_use=RESEARCH_USE,
     )
+
+
+def _redactor(record: Mapping[str, Any]) -> Redactor:
+    paths = [value for value in record["settings"].values() if isinstance(value, Path)]
+    roots = {row["path"][: -len(row["file"])] for row in record["files"]}
+    patients = [row["patient_ids"] for row in record["files"]]
+    return Redactor(patients, [*(path.parent for path in paths), *map(Path, roots)])
+
+
+def _name(value: object) -> object:
+    return value.name if isinstance(value, Path) else value
 
 
 def _plot(draw: Callable[[Axes], None]) -> tuple[str, str]:

@@ -22,11 +22,16 @@ def inert(value: object) -> object:
     return f"'{value}" if risky else value
 
 
-def write_csv(table: pd.DataFrame, path: Path, *, overwrite: bool) -> None:
-    """Write a table atomically, as UTF-8."""
+def csv_text(table: pd.DataFrame) -> str:
+    """Return a table as CSV, in which no text is a formula."""
     text = table.select_dtypes(exclude="number")
     safe = table.assign(**{name: text[name].map(inert) for name in text})
-    files.write(path, safe.to_csv(index=False, lineterminator="\n"), overwrite=overwrite)
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame, path: Path, *, overwrite: bool) -> None:
+    """Write a table atomically, as UTF-8."""
+    files.write(path, csv_text(table), overwrite=overwrite)
 
 
 def probability_columns(classes: Sequence[str]) -> list[str]:

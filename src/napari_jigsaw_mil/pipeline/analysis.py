@@ -15,7 +15,7 @@ from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export import annotations
 from napari_jigsaw_mil.export.shading import headline
-from napari_jigsaw_mil.export.tables import write_csv
+from napari_jigsaw_mil.export.tables import csv_text
 from napari_jigsaw_mil.export.tile_table import tile_table
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.pipeline.area import Area, annotated_area
@@ -29,6 +29,8 @@ from napari_jigsaw_mil.training.model import Dependency, Model, Prediction
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.export.picture import Picture
+
+SAME_SLIDE = "The model was trained on this slide, so the result is no test of it."
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,6 @@ class Analysis:
             # A rerun finds what it would write, which is no clash.
             if path.is_dir() or (path.exists() and not overwrite and path.read_bytes() != content):
                 raise files.already_exists(path)
-        write_csv(table, paths[".tiles.csv"], overwrite=overwrite)  # First: it checks itself.
         for path, content in contents.items():
             files.write(path, content, overwrite=overwrite)
 
@@ -118,7 +119,10 @@ class Analysis:
         from napari_jigsaw_mil.export.plots import png
 
         shapes = annotations.Shapes.of(self.placed, self.prediction, table)
-        contents = {".png": png(self.figure(), DPI)}
+        contents = {
+            ".png": png(self.figure(), DPI, self.model.identifier),
+            ".tiles.csv": csv_text(table).encode(),
+        }
         for infix, framed in _for_qupath(shapes, self.placed.provenance).items():
             contents[f"{infix}.geojson"] = annotations.tiles_geojson(framed).encode()
             contents[f"{infix}.regions.geojson"] = annotations.regions_geojson(framed).encode()
@@ -196,6 +200,8 @@ def analyse_bag(
     """Score a bag, and note what the user should know of the result."""
     notes = [area.note] if area else []
     prediction = model.predict(bag, progress)
+    if model.was_trained_on(bag):
+        notes.append(SAME_SLIDE)
     if prediction.unfamiliar:
         notes.append("Unlike the training data: do not trust this prediction.")
     if prediction.classes and prediction.label != prediction.classes[prediction.outputs.argmax()]:

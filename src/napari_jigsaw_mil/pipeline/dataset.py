@@ -1,6 +1,6 @@
 """A labelled cohort: its bags, targets and folds."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -10,35 +10,61 @@ import numpy as np
 
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance, join_bags
 from napari_jigsaw_mil.cohort.classes import class_numbers
+from napari_jigsaw_mil.cohort.discovery import Inventory
 from napari_jigsaw_mil.cohort.feature_file import read_features
 from napari_jigsaw_mil.cohort.folds import Folds, linked_groups, make_folds
 from napari_jigsaw_mil.cohort.labels import Member
-from napari_jigsaw_mil.cohort.matching import patient_in_name
+from napari_jigsaw_mil.cohort.matching import listing, patient_in_name
+from napari_jigsaw_mil.cohort.signatures import Signature, Signatures
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.pipeline.account import Row, account_for
 from napari_jigsaw_mil.settings import Evaluation, Labelling
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
-OWN_PATIENT = (
+
+@dataclass(frozen=True)
+class Caution:
+    """What limits the worth of the figures. A paper's caption takes the statement alone."""
+
+    statement: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.statement} {self.advice}".strip()
+
+
+OWN_PATIENT = Caution(
     "No patients are known, so each slide counted as its own patient. If some slides share a "
-    "patient, the figures are too good: give --patient-column or --patient-pattern."
+    "patient, the figures are too good.",
+    "Give --patient-column or --patient-pattern.",
 )
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A slide's features on disk, and what is needed of them before training."""
+    """A slide's features on disk, and what is needed of them before training.
+
+    ``content`` is their hash, and ``peak`` the size of the largest value.
+    """
 
     path: Path
     width: int
     summary: Summary
     provenance: Provenance
     content: str
+    signature: Signature
+    peak: float
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """The labelled slides. ``stored`` is empty until they have features."""
+    """The labelled slides. ``stored`` is empty until they have features.
 
+    ``found`` holds every slide of the ``inventory``, and ``left_out`` says why one is no member.
+    """
+
+    inventory: Inventory
+    found: list[Member]
     members: list[Member]
     classes: tuple[str, ...]
     target: str | None
@@ -50,12 +76,31 @@ class Cohort:
     stored: list[Stored] = field(default_factory=list)
 
     @cached_property
+    def signatures(self) -> Signatures:
+        return Signatures.of([stored.signature for stored in self.stored])
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """For each slide, a number that it shares with its copies and converted copies."""
+        names = [(m.source.path.parent, m.source.stem.casefold()) for m in self.members]
+        if not self.stored:
+            return linked_groups(names)
+        contents = [stored.content for stored in self.stored]
+        return linked_groups(names, contents, pairs=self.near_copies)
+
+    @cached_property
+    def near_copies(self) -> list[tuple[int, int]]:
+        return list(self.signatures.copies())
+
+    @cached_property
     def patients(self) -> np.ndarray:
         """Each slide's patient as a number. A shared barcode or content makes one patient too."""
-        copies = [stored.content for stored in self.stored] or range(len(self.members))
         named = [m.patient_id.casefold() for m in self.members]
         barcodes = [patient_in_name(m.source, None) for m in self.members]
-        return linked_groups(named, barcodes, copies)
+        first: dict[str, int] = {}
+        links = [(n, link) for n, member in enumerate(self.members) for link in member.links]
+        linked = [(first.setdefault(link, number), number) for number, link in links]
+        return linked_groups(named, barcodes, list(self.copies), pairs=linked)
 
     @cached_property
     def bags(self) -> list[list[int]]:
@@ -113,26 +158,39 @@ class Cohort:
         words = "{slides} slides of {patients} patients" if known else "{slides} slides"
         return [f"{name}: {words.format(**count)}" for name, count in self.counts().items()]
 
-    def cautions(self) -> list[str]:
+    def cautions(self) -> list[Caution]:
         """Return what limits the worth of the figures."""
-        cautions = list(self.folds.notes)
-        if unknown := sum(member.patient is None for member in self.members):
-            cautions.append(
-                OWN_PATIENT
-                if unknown == len(self.members)
-                else f"{unknown} slides have no known patient, and each counted as its own patient."
-            )
+        cautions = [Caution(note) for note in self.folds.notes]
+        unknown = sum(member.patient is None for member in self.members)
+        if unknown == len(self.members):
+            cautions.append(OWN_PATIENT)
+        elif unknown:
+            text = f"{unknown} slides have no known patient, and each counted as its own patient."
+            cautions.append(Caution(text))
         if (fewest := min(count["patients"] for count in self.counts().values())) < 20:
-            cautions.append(
+            text = (
                 f"With only {fewest} patients{' in the smallest class' if self.classes else ''}, "
                 "the estimate is worth little: other patients could give very different figures, "
                 "even outside the intervals."
             )
-        if copies := len(self.stored) - len({stored.content for stored in self.stored}):
-            cautions.append(
-                f"{copies} slides are copies of others, and were kept in the same folds."
-            )
+            cautions.append(Caution(text))
+        if groups := self.copy_groups():
+            count = sum(len(group) - 1 for group in groups)
+            text = f"{count} slides are copies or near copies of others, and share their folds."
+            names = listing([" = ".join(group) for group in groups], 10)
+            cautions.append(Caution(text, f"They are: {names}."))
         return cautions
+
+    def copy_groups(self) -> list[list[str]]:
+        """Return the ids of the slides that are copies of each other."""
+        groups = defaultdict(list)
+        for number, member in zip(self.copies, self.members, strict=True):
+            groups[number].append(member.source.slide_id)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def account(self) -> list[Row]:
+        """Return what became of each file under the inputs."""
+        return account_for(self.inventory, self.found, self.labelling, self.left_out)
 
     def store(self, device: str) -> BagStore:
         """Return the bags, to be loaded when needed."""

@@ -75,8 +75,10 @@ def demo(out: files.StrPath = "jigsaw-demo", *, progress: Progress | None = None
         run = load_run(run_folder)
     else:
         run = train(known, run_folder, labels=known / "labels.csv", progress=progress)
+    maps = None if table.exists() else folder / "maps"
     predictions = predict(
-        run.model_path, new, maps=folder / "maps", labels=new / "labels.csv", progress=progress
+        run.model_path, new, maps=maps, labels=new / "labels.csv", progress=progress
     )
-    write_csv(predictions, table, overwrite=False)
+    if not table.exists():
+        write_csv(predictions, table, overwrite=False)
     return Demo(run, predictions, slides[1])

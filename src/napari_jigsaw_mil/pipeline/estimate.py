@@ -12,8 +12,8 @@ from napari_jigsaw_mil.encoders.encoder import load_encoder
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.pipeline.dataset import Cohort
 from napari_jigsaw_mil.pipeline.encoding import features_key
+from napari_jigsaw_mil.pipeline.planning import architecture_for
 from napari_jigsaw_mil.pipeline.scans import Scan
-from napari_jigsaw_mil.pipeline.train import architecture_for
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training
 from napari_jigsaw_mil.threads import map_ahead
@@ -46,7 +46,7 @@ def encoding_seconds(
 def training_seconds(
     cohort: Cohort,
     training: Training,
-    tiling: Tiling,
+    tiling: Tiling | None,
     tiles: int,
     width: int,
     runtime: Runtime,
@@ -65,7 +65,7 @@ def training_seconds(
     architecture = replace(architecture, outputs=min(count, architecture.outputs))
     for _ in range(2):  # The first time includes loading.
         start = time.perf_counter()
-        fit(architecture, lesson, replace(training, epochs=1), progress.branch(quiet=True))
+        fit(architecture, lesson, replace(training, epochs=1), progress.branch(lambda _: None))
     per_bag = (time.perf_counter() - start) / count
     growth = (tiles / timed) ** (2 if training.model.startswith("sa-") else 1)
     sizes = [len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs]

@@ -1,16 +1,16 @@
 """The labels, patients and scores of a cohort that a model is applied to."""
 
-import numpy as np
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from napari_jigsaw_mil.cohort.bag import Bag, join_bags
 from napari_jigsaw_mil.cohort.classes import class_numbers
 from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.cohort.labels import Member, label_slides
+from napari_jigsaw_mil.cohort.labels import Labelled, Member, label_slides
 from napari_jigsaw_mil.cohort.matching import listing
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export.tables import (
@@ -28,16 +28,14 @@ from napari_jigsaw_mil.settings import Evaluation, Labelling
 from napari_jigsaw_mil.training.model import Model
 
 
-def labelled_members(
-    model: Model, sources: list[Source], labelling: Labelling, progress: Progress
-) -> list[Member]:
+def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -> Labelled:
     """Label the slides from a table, or from folders that are named as the model's classes."""
     evaluation = Evaluation(task="classification" if model.classes else "regression")
-    labelled = label_slides(sources, labelling, evaluation, model.target)
-    for note in labelled.notes:
-        progress.note(note)
+    labelled = label_slides(
+        sources, labelling, evaluation, model.target, model_classes=model.classes
+    )
     if not model.classes:
-        return labelled.members
+        return labelled
     labels = sorted({str(m.label) for m in labelled.members if m.label is not None})
     numbers = dict(zip(labels, class_numbers(labels, model.classes), strict=True))
     names = {label: model.classes[n] for label, n in numbers.items() if n is not None}
@@ -45,10 +43,12 @@ def labelled_members(
         if labelled.target:
             raise JigsawError(
                 f"The labels {listing(unknown)} of the column {labelled.target!r} are not classes "
-                f"of the model ({', '.join(model.classes)}). Rename them, or give --target."
+                f"of the model ({', '.join(model.classes)}). Rename them, leave them out with "
+                "--classes, or give --target."
             )
         names = {}  # The folders are not classes.
-    return [replace(m, label=m.label and names.get(str(m.label))) for m in labelled.members]
+    members = [replace(m, label=m.label and names.get(str(m.label))) for m in labelled.members]
+    return replace(labelled, members=members)
 
 
 def add_labels(table: pd.DataFrame, members: Sequence[Member]) -> None:
@@ -89,21 +89,34 @@ def patient_table(
     patients = patients.assign(status=statuses, note=notes, **results)
     patients["prediction"] = patients["prediction"].mask(np.isnan(outputs[:, 0]))
     first = ["patient_id", "status", "prediction", *probability_columns(model.classes)]
-    return patients.filter([*first, "label", "n_slides", "note"])
+    patients["in_training"] = (
+        slides.groupby("patient_id", sort=False)["in_training"].any().to_numpy()
+    )
+    return patients.filter([*first, "label", "n_slides", "in_training", "note"])
 
 
-def score_cohort(model: Model, table: pd.DataFrame) -> dict[str, Any] | None:
-    """Return the metrics of the rows that have both a result and a label, if any do."""
+def score_cohort(model: Model, table: pd.DataFrame, target: str | None) -> dict[str, Any] | None:
+    """Return the metrics of the rows that have a result and a label, and are new to the model."""
     if "label" not in table:
         return None
-    rows = table[(table["status"] == "ok") & table["label"].notna()]
+    labelled = table[(table["status"] == "ok") & table["label"].notna()]
+    rows = labelled[~labelled["in_training"]]
     if rows.empty:
         return None
+    cautions = [] if "patient_id" in rows else [str(OWN_PATIENT)]
+    if seen := len(labelled) - len(rows):
+        cautions.append(
+            f"{seen} of {len(labelled)} are left out of these figures, as the model was trained on "
+            "them or on their patients: see the column in_training."
+        )
     patients = rows["patient_id" if "patient_id" in rows else "slide_id"].to_numpy()
     return scored_rows(rows, model.classes, patients).summary(seed=0) | {
+        "model": model.identifier,
+        "target": target,
         "n_scored": len(rows),
         "n_not_scored": len(table) - len(rows),
+        "n_in_training": seen,
         "classes": list(model.classes),
-        "cautions": [] if "patient_id" in rows else [OWN_PATIENT],
+        "cautions": cautions,
         "format_version": FORMAT_VERSION,
     }

@@ -15,16 +15,17 @@ from napari_jigsaw_mil.cohort.folds import TEST
 from napari_jigsaw_mil.export.report import render_report
 from napari_jigsaw_mil.export.tables import (
     MIXED_LABELS,
-    score_columns,
     output_columns,
     patient_means,
     result_columns,
+    score_columns,
     scored_rows,
     write_csv,
 )
-from napari_jigsaw_mil.models.jigsaw import Jigsaw
 from napari_jigsaw_mil.pipeline import runs
+from napari_jigsaw_mil.pipeline.account import patient_ids
 from napari_jigsaw_mil.pipeline.dataset import Cohort
+from napari_jigsaw_mil.pipeline.idle_options import idle_training_options
 from napari_jigsaw_mil.pipeline.top_tiles import top_tiles
 from napari_jigsaw_mil.settings import Runtime
 from napari_jigsaw_mil.training.crossval import (
@@ -37,6 +38,7 @@ from napari_jigsaw_mil.training.crossval import (
 from napari_jigsaw_mil.training.metrics import Scored
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME, save_model
+from napari_jigsaw_mil.verbs import Call
 
 WORST_ERRORS = 15
 
@@ -60,7 +62,7 @@ class Results:
     @cached_property
     def _placed(self) -> bool:
         """Whether the tiles' positions are known."""
-        return self.experiment.store[0][1] is not None
+        return self.experiment.store.summaries[0].placed
 
     @cached_property
     def scored(self) -> Scored:
@@ -156,12 +158,13 @@ class Results:
             "n_folds": int(folds.assignment.max()) + 1,
             "n_repeats": len(folds.assignment),
             "cohort": cohort.counts(),
-            "cautions": cohort.cautions(),
+            "cautions": [str(caution) for caution in cohort.cautions()],
             "format_version": runs.FORMAT_VERSION,
         }
 
     def model(self) -> Model:
         cohort, networks = self.cohort, tuple(fold.network for fold in self.folds)
+        trained_on = (self.table["fold"] != "test").to_numpy()[: len(cohort.members)]
         novelty = fit_novelty(self.experiment.store, self.experiment.folds)
         return Model(
             networks,
@@ -171,6 +174,7 @@ class Results:
             cohort.provenance(),
             cohort.target,
             cohort.labelling.patient_bags,
+            cohort.signatures.subset(trained_on),
         )
 
     def settings(self, runtime: Runtime) -> dict[str, Any]:
@@ -186,12 +190,11 @@ class Results:
         settings["bags_per_step"] = training.bags_per_step_for(bags)
         settings["context_rate"] = training.context_rate or network.context_rate(self._placed)
         settings["layout"] = training.layout if self._placed else "square"
-        idle = [] if network.architecture.encoder else ["augment", "instance_norm"]
-        if not isinstance(network, Jigsaw):
-            idle += ["jigsaw_lambda", "layout", "pooling"]
-        if MODELS[training.model].compare_only:
-            idle += ["tile_loss"]
-        return settings | dict.fromkeys(idle)
+        return settings | dict.fromkeys(self.idle_options)
+
+    @property
+    def idle_options(self) -> list[str]:
+        return list(idle_training_options(self.folds[0].network))
 
     def record(self, command: str, runtime: Runtime) -> dict[str, Any]:
         """Return the content of ``run.json``."""
@@ -202,7 +205,8 @@ class Results:
                 "error": error,
                 "slide": m.source.slide,
                 "features": m.source.features,
-                "mpp": s.provenance.slide_mpp or m.source.mpp,
+                "mpp": s.provenance.slide_mpp or m.source.mpp or runtime.slide_mpp,
+                "patient_ids": patient_ids(m),
             }
             for row, error, m, s in zip(
                 rows, self.errors.tolist(), self.cohort.members, self.cohort.stored, strict=True
@@ -215,6 +219,8 @@ class Results:
             "versions": runs.versions(),
             "target": self.cohort.target,
             "notes": self.cohort.notes,
+            "limitations": [caution.statement for caution in self.cohort.cautions()],
+            "files": self.cohort.account(),
             "left_out": self.cohort.left_out,
             "failed": self.cohort.failed,
             "fold_calibrations": [asdict(c) for c in self.assessment.fold_calibrations],
@@ -224,17 +230,19 @@ class Results:
     def worst(self) -> pd.DataFrame:
         """Return the wrong predictions of the first repeat, worst first."""
         ranked = self.table[: len(self.errors)].iloc[np.argsort(-self.errors, kind="stable")]
-        return ranked[ranked["label"] != ranked["prediction"]].drop(columns="repeat")[:WORST_ERRORS]
+        wrong = ranked[ranked["label"] != ranked["prediction"]][:WORST_ERRORS]
+        return wrong.drop(columns=["patient_id", "repeat", *score_columns(self.cohort.classes)])
 
-    def write(self, folder: Path, command: str, runtime: Runtime) -> runs.Run:
+    def write(self, folder: Path, call: Call, runtime: Runtime) -> runs.Run:
         """Write the run. ``run.json`` comes last, and marks it as finished."""
-        metrics, record = self.metrics(), self.record(command, runtime)
+        metrics, record = self.metrics(), self.record(call.command(), runtime)
         is_ours = not MODELS[self.experiment.architecture.name].compare_only
         curves = [epoch for fold in self.folds for epoch in fold.curve]
         first_repeat = self.folds[: metrics["n_folds"]]
         scores = self.assessment.scored.scores[0]
         tiles = top_tiles(self.cohort, first_repeat, scores) if is_ours and self._placed else {}
-        report = render_report(record, metrics, self.scored, curves, self.worst(), tiles)
+        shareable = record | {"command": call.shareable_command()}
+        report = render_report(shareable, metrics, self.scored, curves, self.worst(), tiles)
         (folder / "run.json").unlink(missing_ok=True)
         if is_ours:
             save_model(self.model(), folder / MODEL_NAME)

@@ -9,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
@@ -17,7 +19,7 @@ from napari_jigsaw_mil.training.metrics import Scored
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILES = (
     MODEL_NAME,
     "cv_predictions.csv",
@@ -26,6 +28,7 @@ RUN_FILES = (
     "report.html",
     "run.json",
 )
+_RECORD_ONLY = {"slide", "features", "mpp", "error", "patient_ids"}
 _LIBRARIES = (
     "napari-jigsaw-mil",
     "torch",
@@ -47,7 +50,8 @@ class Run:
     metrics
         The content of ``metrics.json``.
     record
-        The content of ``run.json``: settings, versions, and each slide's held-out result.
+        The content of ``run.json``: settings, versions, ``files`` (what became of each input),
+        and each slide's held-out result.
     scored
         The held-out results as arrays. Present only on a run that was just trained.
     """
@@ -80,7 +84,7 @@ class Run:
 
     def row(self, slide: Mapping[str, Any]) -> dict[str, Any]:
         """Return an entry of ``record["slides"]`` as its row of ``cv_predictions.csv``."""
-        return {k: v for k, v in slide.items() if k not in {"slide", "features", "mpp", "error"}}
+        return {name: value for name, value in slide.items() if name not in _RECORD_ONLY}
 
     def unseen_by(self, slide: Mapping[str, Any]) -> Model:
         """Return the model that tested a slide, and so did not train on it."""
@@ -88,7 +92,11 @@ class Run:
         if fold == "test":
             return model
         calibration = Calibration.from_dict(self.record["fold_calibrations"][fold])
-        return replace(model, networks=(model.networks[fold],), calibration=calibration)
+        folds = np.array([s["fold"] for s in self.record["slides"] if s["fold"] != "test"])
+        seen = model.training_slides and model.training_slides.subset(folds != fold)
+        return replace(
+            model, networks=(model.networks[fold],), calibration=calibration, training_slides=seen
+        )
 
 
 def load_run(folder: files.StrPath) -> Run:
@@ -99,9 +107,21 @@ def load_run(folder: files.StrPath) -> Run:
             json.loads((path / name).read_bytes()) for name in ("run.json", "metrics.json")
         )
         files.check_version(path, record["format_version"], FORMAT_VERSION)
+        if record["format_version"] == 1:
+            record = _from_format_1(record, metrics)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise JigsawError(f"{path} is not the folder of a finished run ({error}).") from error
     return Run(path, metrics, record)
+
+
+def _from_format_1(record: dict[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 kept no account of the files, and gave a slide with no patient its own id."""
+    slides = [
+        slide
+        | {"patient_ids": [slide["patient_id"]] if slide["patient_id"] != slide["slide_id"] else []}
+        for slide in record["slides"]
+    ]
+    return record | {"slides": slides, "files": [], "limitations": metrics["cautions"]}
 
 
 def write_json(content: Mapping[str, Any], path: Path, *, overwrite: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from napari_jigsaw_mil import formats
 from napari_jigsaw_mil.cohort.bag import Provenance
 from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
@@ -42,6 +43,7 @@ class Scan:
 
     @classmethod
     def of(cls, source: Source, runtime: Runtime) -> Self:
+        formats.refuse_unreadable(source.path)
         return cls(
             source.slide_id,
             fingerprint(source.path),

@@ -45,7 +45,7 @@ def _tile(cohort: Cohort, bag: int, tile: int) -> TopTile:
     x, y = np.round(stored.coords[tile]).astype(int).tolist()
     pixels = None
     if source.slide and stored.tile_size:
-        with suppress(JigsawError), open_slide(source.slide) as slide:
+        with suppress(JigsawError), open_slide(source.slide, for_display=True) as slide:
             edge = int(min(stored.tile_size, _EDGE_PX))
             pixels = slide.read(x, y, edge, edge, stored.tile_size / edge)
     return TopTile(source.slide_id, f"x {x}, y {y}", pixels)

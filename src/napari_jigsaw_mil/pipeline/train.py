@@ -1,35 +1,39 @@
 """``train`` and ``compare``: from labelled slides to cross-validated models."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import pandas as pd
 
 from napari_jigsaw_mil import files
-from napari_jigsaw_mil.catalogue import MODELS, find_encoder
-from napari_jigsaw_mil.devices import pick_device
+from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.cohort.discovery import take_inventory
+from napari_jigsaw_mil.cohort.labels import label_slides
 from napari_jigsaw_mil.encoders.encoder import starting_state
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export.comparison import comparison_pages, comparison_table
 from napari_jigsaw_mil.export.tables import write_csv
 from napari_jigsaw_mil.files import StrPath, digest
-from napari_jigsaw_mil.models.base import Architecture, build_network
+from napari_jigsaw_mil.options import split_names
 from napari_jigsaw_mil.pipeline.dataset import Cohort
-from napari_jigsaw_mil.pipeline.gathering import read_cohort, with_features
+from napari_jigsaw_mil.pipeline.gathering import make_cohort, with_features
+from napari_jigsaw_mil.pipeline.planning import architecture_for, check_plan
 from napari_jigsaw_mil.pipeline.results import Results
 from napari_jigsaw_mil.pipeline.runs import RUN_FILES, Run, versions
-from napari_jigsaw_mil.pipeline.spreading import spread
+from napari_jigsaw_mil.pipeline.spreading import check_devices, spread
+from napari_jigsaw_mil.pipeline.survey import Check, Inputs, print_check
 from napari_jigsaw_mil.pipeline.workspace import Workspace
 from napari_jigsaw_mil.progress import Progress, Step
-from napari_jigsaw_mil.settings import Evaluation, Runtime, Tiling, Training
+from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling, Training
 from napari_jigsaw_mil.training.comparison import compare_models
 from napari_jigsaw_mil.training.crossval import Experiment, fold_file, read_fold, train_fold
 from napari_jigsaw_mil.training.store import BagStore
-from napari_jigsaw_mil.verbs import check_names, command_line
+from napari_jigsaw_mil.verbs import Call, check_names
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,32 @@ class Comparison:
         return self.markdown
 
 
+@overload
 def train(
-    inputs: StrPath | Iterable[StrPath],
-    out: StrPath,
+    inputs: Inputs,
+    out: StrPath | None = None,
     *,
+    check: Literal[True],
     progress: Progress | None = None,
     **options: Any,
-) -> Run:
+) -> Check: ...
+@overload
+def train(
+    inputs: Inputs,
+    out: StrPath,
+    *,
+    check: Literal[False] = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run: ...
+def train(
+    inputs: Inputs,
+    out: StrPath | None = None,
+    *,
+    check: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run | Check:
     """Cross-validate a model and save the ensemble of its folds. A stopped run resumes.
 
     Parameters
@@ -63,6 +86,8 @@ def train(
         names a table.
     out
         The run's folder.
+    check
+        Print what would become of each file, and the time needed. Nothing is trained or written.
     progress
         Receives progress, notes and learning curves, and can cancel.
     **options
@@ -71,27 +96,48 @@ def train(
     Returns
     -------
     Run
-        With ``metrics`` and ``model_path``.
+        With ``metrics`` and ``model_path``. With ``check``, a `Check` instead.
     """
     check_names("train", options)
-    folder, name = Path(out).expanduser().absolute(), Training.pick(options).model
+    name, progress = Training.pick(options).model, progress or Progress()
     if MODELS[name].compare_only:
         raise JigsawError(f"{name} gives no maps and no model file, so it runs in `compare` only.")
-    runs, workspace = _train_all(
-        inputs, folder, {name: folder}, [], options, progress or Progress()
-    )
-    workspace.finish()
-    return runs[name]
+    if check:
+        return print_check(inputs, [name], options, progress)
+    folder = _folder(out)
+    with _trained(inputs, folder, {name: folder}, [], options, progress) as runs:
+        return runs[name]
 
 
+@overload
 def compare(
-    inputs: StrPath | Iterable[StrPath],
+    inputs: Inputs,
+    out: StrPath | None,
+    models: str | Sequence[str],
+    *,
+    check: Literal[True],
+    progress: Progress | None = None,
+    **options: Any,
+) -> Check: ...
+@overload
+def compare(
+    inputs: Inputs,
     out: StrPath,
     models: str | Sequence[str],
     *,
+    check: Literal[False] = False,
     progress: Progress | None = None,
     **options: Any,
-) -> Comparison:
+) -> Comparison: ...
+def compare(
+    inputs: Inputs,
+    out: StrPath | None,
+    models: str | Sequence[str],
+    *,
+    check: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Comparison | Check:
     """Train several models on identical folds, and test their differences.
 
     Each model's run goes to ``out/<model>``, and the table to ``out/comparison.csv``. With its
@@ -101,105 +147,91 @@ def compare(
     ----------
     models
         Two or more names, as a list or separated by commas.
-    inputs, out, progress, **options
+    inputs, out, check, progress, **options
         As for `train`.
     """
     check_names("compare", options)
-    folder = Path(out).expanduser().absolute()
-    names = [name.strip() for name in (models.split(",") if isinstance(models, str) else models)]
+    names = list(dict.fromkeys(split_names(models) if isinstance(models, str) else models))
     if unknown := [name for name in names if name not in MODELS]:
         raise JigsawError(f"--models takes {', '.join(MODELS)}, not {unknown[0]!r}.")
-    if len(set(names)) < 2:
+    if len(names) < 2:
         raise JigsawError("Give two or more different names to --models.")
+    progress = progress or Progress()
+    if check:
+        return print_check(inputs, names, options, progress)
+    folder = _folder(out)
     tables = {kind: folder / f"comparison.{kind}" for kind in ("csv", "md", "html", "tex")}
     folders = {name: folder / name for name in names}
-    others, progress = list(tables.values()), progress or Progress()
-    runs, workspace = _train_all(inputs, folder, folders, others, options, progress)
-    scored = {name: run.scored for name, run in runs.items() if run.scored}
-    rows = compare_models(scored, Evaluation.pick(options).seed)
-    metrics = {name: run.metrics for name, run in runs.items()}
-    table = comparison_table(rows, metrics)
-    write_csv(table, tables["csv"], overwrite=True)
-    pages = comparison_pages(rows, metrics, runs[rows[0]["model"]].record)
-    for kind, page in pages.items():
-        files.write(tables[kind], page, overwrite=True)
-    workspace.finish()
+    with _trained(inputs, folder, folders, list(tables.values()), options, progress) as runs:
+        scored = {name: run.scored for name, run in runs.items() if run.scored}
+        rows = compare_models(scored, Evaluation.pick(options).seed)
+        metrics = {name: run.metrics for name, run in runs.items()}
+        table = comparison_table(rows, metrics)
+        write_csv(table, tables["csv"], overwrite=True)
+        pages = comparison_pages(rows, metrics, {name: run.record for name, run in runs.items()})
+        for kind, page in pages.items():
+            files.write(tables[kind], page, overwrite=True)
     return Comparison(runs, table, pages["md"])
 
 
-def _train_all(
-    inputs: StrPath | Iterable[StrPath],
+def _folder(out: StrPath | None) -> Path:
+    if out is None:
+        raise JigsawError("Give a folder for the results with --out.")
+    return Path(out).expanduser().absolute()
+
+
+@contextmanager
+def _trained(
+    inputs: Inputs,
     out: Path,
     folders: Mapping[str, Path],
     others: list[Path],
     options: Mapping[str, Any],
     progress: Progress,
-) -> tuple[dict[str, Run], Workspace]:
+) -> Iterator[dict[str, Run]]:
+    """Train and write each model's run. The folders stay claimed while ``others`` are written."""
     roots = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     runtime, tiling, training = Runtime.pick(options), Tiling.pick(options), Training.pick(options)
-    cohort = read_cohort(roots, options)
-    settings = [cohort.labelling, training, cohort.evaluation, tiling]
-    workspace = Workspace(
-        out, digest([m.source.path for m in cohort.members], list(folders), *map(asdict, settings))
-    )
-    outputs = [folder / name for folder in folders.values() for name in RUN_FILES]
-    workspace.claim([*others, *outputs], overwrite=runtime.overwrite)
-    _check_can_run(cohort, [replace(training, model=name) for name in folders], runtime)
-    for note in [*cohort.notes, *cohort.count_lines()]:
-        progress.note(note)
-    cohort = with_features(cohort, tiling, runtime, progress)
-    for caution in cohort.cautions():
-        progress.note(caution)
-    store = cohort.store(runtime.device)
-    results = {
-        name: _cross_validate(
-            cohort, store, replace(training, model=name), workspace, runtime, progress
+    inventory, labelling = take_inventory(roots), Labelling.pick(options)
+    labelled = label_slides(inventory.sources, labelling, Evaluation.pick(options))
+    cohort = make_cohort(inventory, labelled, options)
+    outputs = [*others, *(folder / name for folder in folders.values() for name in RUN_FILES)]
+    files.refuse_inputs(outputs, [*labelling.tables, runtime.weights, *inventory.files()])
+    check_devices(runtime, progress)
+    check_plan(cohort, list(folders), options)
+    settings = map(asdict, (labelling, training, cohort.evaluation, tiling))
+    job = digest([member.source.path for member in cohort.members], list(folders), *settings)
+    workspace = Workspace(out, job)
+    with workspace.claim(outputs, overwrite=runtime.overwrite):
+        for note in [*cohort.notes, *cohort.count_lines()]:
+            progress.note(note)
+        cohort = with_features(cohort, tiling, runtime, progress)
+        for caution in cohort.cautions():
+            progress.note(str(caution))
+        validate = partial(
+            _cross_validate, cohort, cohort.store(runtime.device), workspace, runtime
         )
-        for name in folders
-    }
-    workspace.begin_writing()
-    runs = {}
-    for done, (name, folder) in enumerate(folders.items()):
-        progress.step("Writing results", done, len(folders))
-        if MODELS[name].compare_only:
-            command = command_line("compare", roots, out, {"models": ",".join(folders), **options})
-        else:
-            command = command_line("train", roots, folder, {**options, "model": name})
-        runs[name] = results[name].write(folder, command, runtime)
-    progress.show(Step("Writing results", len(folders), len(folders)))
-    return runs, workspace
-
-
-def architecture_for(
-    cohort: Cohort, training: Training, features: int, tiling: Tiling | None
-) -> Architecture:
-    """Return the network that settings ask for, sized for a cohort."""
-    entry = tiling and find_encoder(tiling.encoder)
-    encoder = tiling.encoder if tiling and entry and entry.trained else None
-    shape = (features, len(cohort.classes) or 1, training.width)
-    return Architecture(
-        training.model, *shape, training.layout, training.pooling, encoder, training.instance_norm
-    )
-
-
-def _check_can_run(cohort: Cohort, trainings: Sequence[Training], runtime: Runtime) -> None:
-    """Refuse a missing device, or a model that cannot do the task, before any slide is encoded."""
-    if not runtime.scheduler:
-        pick_device(runtime.device)
-    for training in trainings:
-        network = build_network(architecture_for(cohort, training, 8, None))
-        if not (network.additive or cohort.classes):
-            raise JigsawError(
-                f"{training.model} counts votes for classes, so it cannot do regression."
-            )
+        results = {name: validate(replace(training, model=name), progress) for name in folders}
+        workspace.begin_writing()
+        runs = {}
+        for done, (name, folder) in enumerate(folders.items()):
+            progress.step("Writing results", done, len(folders))
+            if MODELS[name].compare_only:
+                call = Call("compare", roots, out, {"models": ",".join(folders), **options})
+            else:
+                acting = {k: v for k, v in options.items() if k not in results[name].idle_options}
+                call = Call("train", roots, folder, {**acting, "model": name})
+            runs[name] = results[name].write(folder, call, runtime)
+        progress.show(Step("Writing results", len(folders), len(folders)))
+        yield runs
 
 
 def _cross_validate(
     cohort: Cohort,
     store: BagStore,
-    training: Training,
     workspace: Workspace,
     runtime: Runtime,
+    training: Training,
     progress: Progress,
 ) -> Results:
     targets, folds = cohort.targets, cohort.folds

@@ -51,7 +51,9 @@ class Scored:
                 _regression(self.targets, outputs[:, 0], weights)
                 if self.is_regression
                 else _classification(self.targets, outputs, scores, decisions, weights)
-                for outputs, scores, decisions in zip(self.outputs, self.scores, self.decisions, strict=True)
+                for outputs, scores, decisions in zip(
+                    self.outputs, self.scores, self.decisions, strict=True
+                )
             ]
         return {name: np.stack([repeat[name] for repeat in repeats]) for name in repeats[0]}
 
@@ -102,7 +104,11 @@ def _auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.nd
 
 
 def _classification(
-    targets: np.ndarray, probabilities: np.ndarray, scores: np.ndarray, decisions: np.ndarray, weights: np.ndarray
+    targets: np.ndarray,
+    probabilities: np.ndarray,
+    scores: np.ndarray,
+    decisions: np.ndarray,
+    weights: np.ndarray,
 ) -> dict[str, np.ndarray]:
     count = probabilities.shape[1]
     truth, called = np.eye(count)[targets], np.eye(count)[decisions]

@@ -3,13 +3,17 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
 from napari_jigsaw_mil.cohort.bag import Bag, Provenance
+from napari_jigsaw_mil.cohort.signatures import Signature, Signatures
+from napari_jigsaw_mil.devices import on_device
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.models.base import Architecture, Network
+from napari_jigsaw_mil.files import digest
+from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.training.calibration import Calibration
@@ -90,7 +94,10 @@ class Dependency:
 
 @dataclass(frozen=True)
 class Model:
-    """The ensemble of a run's folds, with all that prediction needs."""
+    """The ensemble of a run's folds, with all that prediction needs.
+
+    ``training_slides`` is None in a file of format 1, which does not record them.
+    """
 
     networks: tuple[Network, ...]
     classes: tuple[str, ...]
@@ -99,6 +106,7 @@ class Model:
     provenance: Provenance
     target: str | None = None
     patient_bags: bool = False
+    training_slides: Signatures | None = None
 
     def __repr__(self) -> str:
         answers = ", ".join(self.classes) or "a number"
@@ -108,27 +116,30 @@ class Model:
     def architecture(self) -> Architecture:
         return self.networks[0].architecture
 
+    @cached_property
+    def identifier(self) -> str:
+        """The kind of network, and eight characters that tell this training from any other."""
+        weights = [network.classifier.weight.tolist() for network in self.networks]
+        return f"{self.architecture.name} {digest(weights, self.classes, self.calibration)[:8]}"
+
+    def was_trained_on(self, bag: Bag) -> bool:
+        """Tell whether a slide, or a copy of it, is known to be among the training slides."""
+        return self.training_slides is not None and self.training_slides.holds(Signature.of(bag))
+
     @property
     def device(self) -> torch.device:
         return self.networks[0].classifier.bias.device
 
     def to(self, device: torch.device) -> "Model":
         """Return a copy on a device."""
-        return replace(self, networks=tuple(copy.deepcopy(n).to(device) for n in self.networks))
+        copies = on_device(self.device, lambda: [copy.deepcopy(n).cpu() for n in self.networks])
+        return replace(self, networks=tuple(on_device(device, n.to, device) for n in copies))
 
     def predict(self, bag: Bag, progress: Progress | None = None) -> Prediction:
         """Score a bag with all of its tiles."""
-        batch, outputs = self._batch(bag, progress), []
-        with torch.no_grad():
-            for network in self.networks:
-                batch.check()
-                outputs.append(network(batch))
-        # Each fold's own contributions are averaged, which keeps their sum exact.
-        attention, scores, contributions, base = (
-            torch.stack([getattr(output, name) for output in outputs]).mean(0).cpu().numpy()
-            for name in ("attention", "scores", "contributions", "base")
+        folds, attention, scores, contributions, base = on_device(
+            self.device, self._outputs, bag, progress
         )
-        folds = torch.cat([output.logits for output in outputs]).cpu().numpy()
         if not np.isfinite(folds).all():
             raise JigsawError(
                 "The model gives no finite result for these features. Check that they fit it."
@@ -149,11 +160,28 @@ class Model:
             calibration.slope * contributions,
         )
 
+    @torch.no_grad()
+    def _outputs(self, bag: Bag, progress: Progress | None) -> list[np.ndarray]:
+        """Return each fold's logits, and the mean attention, scores, contributions and base."""
+        batch, outputs = self._batch(bag, progress), []
+        for network in self.networks:
+            batch.check()
+            outputs.append(network(batch))
+        # Each fold's own contributions are averaged, which keeps their sum exact.
+        means = (
+            torch.stack([getattr(output, name) for output in outputs]).mean(0)
+            for name in ("attention", "scores", "contributions", "base")
+        )
+        folds = torch.cat([output.logits for output in outputs])
+        return [tensor.cpu().numpy() for tensor in (folds, *means)]
+
     def dependencies(self, bag: Bag) -> Callable[[int], Dependency] | None:
         """Return a function from a tile to its map, or None where tiles do not interact."""
-        batch = self._batch(bag, None)
-        with torch.no_grad():
-            folds = [fold for network in self.networks if (fold := network.dependencies(batch))]
+
+        @torch.no_grad()
+        def prepare() -> list[Dependencies]:
+            batch = self._batch(bag, None)
+            return [fold for network in self.networks if (fold := network.dependencies(batch))]
 
         @torch.no_grad()
         def of(tile: int) -> Dependency:
@@ -162,7 +190,8 @@ class Model:
                 tile, torch.stack(weights).mean(0).cpu().numpy(), float(np.mean(shares))
             )
 
-        return of if folds else None
+        folds = on_device(self.device, prepare)
+        return partial(on_device, self.device, of) if folds else None
 
     def _batch(self, bag: Bag, progress: Progress | None) -> Batch:
         features = torch.from_numpy(bag.features).to(self.device)

@@ -1,7 +1,7 @@
 """The model file: safetensors, with JSON metadata. It holds no code and no slide names."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,15 @@ from safetensors import SafetensorError, safe_open
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.cohort.bag import Provenance
+from napari_jigsaw_mil.cohort.encoder_names import from_format_1
+from napari_jigsaw_mil.cohort.signatures import Signatures
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.models.base import Architecture, Network, build_network
 from napari_jigsaw_mil.training.calibration import Calibration
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.novelty import Novelty
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_NAME = "model.safetensors"
 _KEY = "jigsaw_mil"
 
@@ -68,6 +70,9 @@ def save_model(model: Model, path: Path) -> None:
     tensors |= {
         f"novelty.{name}": torch.tensor(value) for name, value in asdict(model.novelty).items()
     }
+    if model.training_slides:
+        signatures = asdict(model.training_slides).items()
+        tensors |= {f"signatures.{name}": torch.tensor(value) for name, value in signatures}
     description = {
         "architecture": asdict(model.architecture),
         "folds": len(model.networks),
@@ -103,14 +108,19 @@ def _restore_model(path: Path, tensors: Tensors, stored: dict[str, Any]) -> Mode
             "lacks. Open it where it was trained, or add that model here."
         )
     states = (under(f"fold{number}.", tensors) for number in range(stored["folds"]))
+    signatures = {name: value.numpy() for name, value in under("signatures.", tensors).items()}
+    provenance = Provenance.from_dict(stored["features"])
+    if stored["format_version"] == 1 and provenance.recipe is None:
+        provenance = replace(provenance, encoder=from_format_1(provenance.encoder))
     model = Model(
         tuple(restore_network(architecture, state) for state in states),
         tuple(map(str, stored["classes"])),
         Calibration.from_dict(stored["calibration"]),
         Novelty(**{name: value.numpy() for name, value in under("novelty.", tensors).items()}),
-        Provenance.from_dict(stored["features"]),
+        provenance,
         stored["target"],
         stored["patient_bags"],
+        Signatures(**signatures) if signatures else None,
     )
     if (
         not (len(model.classes) or 1)
