@@ -4,8 +4,12 @@ import tifffile
 from PIL import Image
 from support import tissue, write_tiff
 
-from napari_jigsaw_mil import JigsawError, open_slide
-from napari_jigsaw_mil.settings import Tiling
+from napari_jigsaw_mil import JigsawError, Progress, analyse, open_slide
+from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.errors import ScaleError
+from napari_jigsaw_mil.pipeline import scans
+from napari_jigsaw_mil.pipeline.scans import Scan
+from napari_jigsaw_mil.settings import Runtime, Tiling
 from napari_jigsaw_mil.slides.tiles import lattice_for
 
 
@@ -74,3 +78,44 @@ def test_a_scan_far_too_coarse_is_refused(tmp_path):
         pytest.raises(JigsawError, match="too coarse"),
     ):
         lattice_for(slide, Tiling(), slide.mpp)
+
+
+@pytest.mark.parametrize("unit", ["microns", "micron", "um", "\\u00B5m", "Micrometers"])
+def test_imagej_units_are_honoured(tmp_path, unit):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, tissue(), imagej=True, resolution=(4, 4), metadata={"unit": unit})
+    with open_slide(path) as slide:
+        assert slide.mpp == 0.25
+
+
+def scan_of(path, stated=None, **options):
+    return Scan.of(Source("a", path, mpp=stated), Runtime(**options))
+
+
+@pytest.mark.parametrize("claimed", [0.05, 1.0])
+def test_a_scale_that_no_scanner_gives_is_asked_about(tmp_path, claimed):
+    path = write_tiff(tmp_path / "a.tif", tissue(), claimed)
+    with scan_of(path) as scan, pytest.raises(ScaleError, match=rf"{claimed:g} µm.*--slide-mpp"):
+        scan.tissue(Tiling(), Progress())
+    with scan_of(path, slide_mpp=0.5) as scan:
+        assert (scan.mpp, "0.5 was used in place" in scan.scale_note) == (0.5, True)
+    for answered in (scan_of(path, slide_mpp=claimed), scan_of(path, claimed, slide_mpp=0.5)):
+        assert (answered.mpp, answered.scale_note) == (claimed, "")
+
+
+def test_a_scale_that_the_file_contradicts_is_said_whatever_the_cache_holds(run, tmp_path):
+    path = write_tiff(tmp_path / "a.tif", tissue(448, 448), 0.25)
+    for given, is_said in ((0.5, True), (None, False), (0.252, False), (0.5, True)):
+        analysis = analyse(run, path, slide_mpp=given)
+        assert analysis.bag.provenance.slide_mpp == 0.25
+        assert ("--slide-mpp 0.5 was not used" in " ".join(analysis.notes)) == is_said
+
+
+def test_remembered_scales_end_with_the_method_that_read_them(tmp_path, monkeypatch):
+    path = write_tiff(tmp_path / "a.tif", tissue(), 0.25)
+    assert scan_of(path, cache=tmp_path).mpp == 0.25
+    (remembered,) = (tmp_path / "scales").iterdir()
+    remembered.write_text('{"mpp": 0.3}')
+    assert scan_of(path, cache=tmp_path).mpp == 0.3
+    monkeypatch.setattr(scans, "SCALE_METHOD", scans.SCALE_METHOD + 1)
+    assert scan_of(path, cache=tmp_path).mpp == 0.25

@@ -9,9 +9,9 @@ from PIL import Image, ImageCms
 
 from napari_jigsaw_mil.pixels import Pixels
 
-_STEPS = np.arange(0, 256, 51, dtype=np.uint8)
-# A coarse cube of colours, which ends in white.
-_PROBE = np.stack(np.meshgrid(_STEPS, _STEPS, _STEPS), -1).reshape(1, -1, 3)
+# Colours are looked up by their upper 7 bits, which is off by a level at most and much quicker
+# than converting each pixel.
+_STEPS = np.linspace(0, 255, 128).round().astype(np.uint8)
 
 
 @lru_cache(4)
@@ -23,16 +23,27 @@ def srgb_converter(profile: bytes) -> Callable[[Pixels], Pixels] | None:
     except (OSError, ImageCms.PyCMSError):
         return None
 
-    def convert(pixels: Pixels) -> Pixels:
-        return np.array(transform.apply(Image.fromarray(pixels)))
-
-    def convert_all_but_white(pixels: Pixels) -> Pixels:
-        """Pure white fills what was never scanned, and has no colour to correct."""
-        converted = convert(pixels)
-        converted[pixels[..., 0] & pixels[..., 1] & pixels[..., 2] == 255] = 255
-        return converted
-
-    probed = convert(_PROBE)
-    if np.abs(probed.astype(int) - _PROBE).max() <= 1:
+    if _changes_nothing(transform):
         return None
-    return convert if (probed[0, -1] == 255).all() else convert_all_but_white
+    table = _transformed(transform, _cube(_STEPS))
+    table[-1] = 255  # Pure white fills what was never scanned, and has no colour to correct.
+
+    def convert(pixels: Pixels) -> Pixels:
+        red, green, blue = ((pixels[..., c] >> 1).astype(np.int32) for c in range(3))
+        return table.take(red << 14 | green << 7 | blue, axis=0)
+
+    return convert
+
+
+def _changes_nothing(transform: ImageCms.ImageCmsTransform) -> bool:
+    colours = _cube(_STEPS[::9])
+    return bool(np.abs(_transformed(transform, colours).astype(int) - colours).max() <= 1)
+
+
+def _cube(steps: np.ndarray) -> np.ndarray:
+    """Return every colour of these values as (N, 3), with blue changing fastest."""
+    return np.stack(np.meshgrid(steps, steps, steps, indexing="ij"), -1).reshape(-1, 3)
+
+
+def _transformed(transform: ImageCms.ImageCmsTransform, colours: np.ndarray) -> np.ndarray:
+    return np.array(transform.apply(Image.fromarray(colours[None])))[0]

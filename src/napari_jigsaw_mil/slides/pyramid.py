@@ -100,7 +100,7 @@ def _likeness(fine: Level, coarse: Level) -> float:
     with suppress(DamagedRegionError):
         for (x, y), patch in _telling_patches(Slide("", [replace(coarse, downsample=1)]), edge):
             span = math.ceil(edge * ratio)
-            area = original.read(x * ratio, y * ratio, span, span).mean(2)
+            area = _grey(original.read(x * ratio, y * ratio, span, span))
             starts = (np.arange(edge) * ratio).astype(int)
             counts = np.diff(starts, append=span)
             sums = np.add.reduceat(np.add.reduceat(area, starts, 0), starts, 1)
@@ -118,18 +118,24 @@ def _likeness(fine: Level, coarse: Level) -> float:
 def _telling_patches(image: Slide, edge: int) -> list[tuple[Size, np.ndarray]]:
     """Return grey patches with their (x, y): the most varied, and the darkest."""
     is_small = math.prod(image.size) <= 2**21
-    whole = image.read(0, 0, *image.size) if is_small else None
+    whole = _grey(image.read(0, 0, *image.size)) if is_small else None
     xs, ys = (
         np.unique(np.linspace(0, length - edge, 24 if is_small else 7).astype(int)).tolist()
         for length in image.size
     )
     patches = {}
     for y, x in product(ys, xs):
-        patch = image.read(x, y, edge, edge) if whole is None else whole[y:, x:][:edge, :edge]
-        patches[x, y] = patch.mean(2)
-    varied = sorted(patches, key=lambda xy: -patches[xy].std())[:2]
-    dark = sorted(patches, key=lambda xy: patches[xy].mean())[:2]
-    return [(xy, patches[xy]) for xy in dict.fromkeys(varied + dark)]
+        if whole is None:
+            patches[x, y] = _grey(image.read(x, y, edge, edge))
+        else:
+            patches[x, y] = whole[y : y + edge, x : x + edge]
+    places, stack = list(patches), np.stack(list(patches.values()))
+    varied, dark = np.argsort(-stack.std((1, 2)))[:2], np.argsort(stack.mean((1, 2)))[:2]
+    return [(places[number], stack[number]) for number in np.union1d(varied, dark)]
+
+
+def _grey(pixels: Pixels) -> np.ndarray:
+    return (pixels[..., 0].astype(np.float32) + pixels[..., 1] + pixels[..., 2]) / 3
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

@@ -12,6 +12,7 @@ from napari_jigsaw_mil.slides.slide import Level
 _PICTURE_WORD = re.compile(r"(?<![a-z])(label|macro|overview|thumbnail|preview|mask)(?![a-z])")
 # Converters begin each image's name with that of the file that it came from.
 _FILE_NAME = re.compile(r"^.*\.[a-z][a-z0-9]{1,7}(?=\s)")
+_LEAST_REDUCTION = 1.5
 _COARSEST_SCENE_MPP = 2.0
 _LARGEST_PICTURE_PIXELS = 4096**2
 
@@ -63,7 +64,7 @@ def find_scenes(images: Sequence[StoredImage], read: ReadLevels) -> list[StoredI
     scenes: list[StoredImage] = []
     for image in sorted(images, key=lambda image: -image.pixels):
         # A level follows its own scene, so of like scenes the last one before it is tried first.
-        larger = [scene for scene in scenes if scene.pixels > image.pixels]
+        larger = [scene for scene in scenes if scene.pixels >= _LEAST_REDUCTION * image.pixels]
         larger.sort(key=lambda scene: (order[image] - order[scene]) % len(images))
         if any(_absorbs(scene, image, read) for scene in larger):
             continue
