@@ -180,8 +180,8 @@ def test_labels_score_an_external_cohort(run, cli, tmp_path):
 
 def test_another_stain_is_flagged(run, tmp_path):
     write_tiff(tmp_path / "brown.tif", pixels(NORMAL_SLIDE)[..., [0, 2, 1]])
-    table = jm.predict(run.folder, [tmp_path / "brown.tif", LESION_SLIDE])
-    assert table["unlike_training"].tolist() == [True, False]
+    table = jm.predict(run.folder, [tmp_path / "brown.tif", NORMAL_SLIDE, LESION_SLIDE])
+    assert table["unlike_training"].tolist() == [True, False, False]
     assert "Unlike the training data" in table["note"][0]
 
 

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, special
 
-_AXES = 8
+_AXES = 32
+_RIDGE = 0.3
 _FALSE_ALARMS = 0.02
+# The standard deviation of log distances in a usual cohort, and the slides that it is worth.
+_USUAL_STD, _USUAL_WEIGHT = 0.16, 5
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,9 @@ class Novelty:
         centre = means.mean(0)
         scaled = (means[:: len(means) // 1000 + 1] - centre) / spread
         _, sizes, axes = linalg.svd(scaled, full_matrices=False)
-        count = min(_AXES, len(scaled) // 4, len(centre) // 4)
-        floor = (sizes[count:] ** 2).sum() / (len(centre) - count) + 1e-12
-        discounts = 1 - floor / np.maximum(sizes[:count] ** 2, floor)
+        count, variances = min(_AXES, len(scaled) - 1), sizes**2
+        # A ridge trusts an axis as far as it stands out, so one that is mere noise counts little.
+        discounts = variances[:count] / (variances[:count] + _RIDGE * variances.mean() + 1e-12)
         return cls(centre, spread, axes[:count], discounts, limit=np.ones(1))
 
     def distance(self, means: np.ndarray) -> np.ndarray:
@@ -43,7 +46,7 @@ class Novelty:
         """Set the limit from held-out distances: their quantile, or more where they are few."""
         logs, n = np.log(held_out), len(held_out)
         alarms = _FALSE_ALARMS * min(1, n / 40)  # A few slides understate the tail.
-        margin = special.stdtrit(n - 1, 1 - alarms) * logs.std(ddof=1) * np.sqrt(1 + 1 / n)
+        margin = special.stdtrit(n - 1, 1 - alarms) * _moderated_std(logs) * np.sqrt(1 + 1 / n)
         return replace(
             self, limit=np.exp([max(np.quantile(logs, 1 - _FALSE_ALARMS), logs.mean() + margin)])
         )
@@ -51,3 +54,14 @@ class Novelty:
     def ratio(self, mean: np.ndarray) -> float:
         """Return a slide's distance over the limit: past 1, it is unlike the training data."""
         return float(self.distance(mean) / self.limit[0])
+
+
+def _moderated_std(logs: np.ndarray) -> float:
+    """Draw a small standard deviation towards the usual one.
+
+    That of a dozen slides can by chance be half the true one, and their model would then flag one
+    ordinary slide in seven.
+    """
+    variance, freedom = logs.var(ddof=1), len(logs) - 1
+    pooled = (freedom * variance + _USUAL_WEIGHT * _USUAL_STD**2) / (freedom + _USUAL_WEIGHT)
+    return float(np.sqrt(max(variance, pooled)))
