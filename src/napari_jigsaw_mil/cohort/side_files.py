@@ -132,7 +132,8 @@ def _extracted(candidates: Sequence[Found]) -> Reasons:
     stored = [found for found in candidates if found.kind == "features" and found.root in roots]
     ours = [found for found in stored if read_notes(found.path)]
     matched = {found.path for found in ours if (found.root, found.stem) in names}
-    outputs = {path.parent for path in matched} - {slide.path.parent for slide in slides}
+    with_slides = {folder for slide in slides for folder in slide.path.parents}
+    outputs = {folder for path in matched for folder in path.parents} - with_slides
     for path in (found.path for found in ours):
-        if path in matched or path.parent in outputs:
+        if path in matched or not outputs.isdisjoint(path.parents):
             yield path, "It holds features that jigsaw-mil extracted from these slides."
