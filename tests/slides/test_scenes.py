@@ -8,7 +8,16 @@ import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import LESION_SLIDE, NORMAL_SLIDE, glass, read_csv, tissue, write_tiff
+from support import (
+    LESION_SLIDE,
+    NORMAL_SLIDE,
+    feature_cohort,
+    glass,
+    read_csv,
+    tissue,
+    write_bag,
+    write_tiff,
+)
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.cohort.discovery import Source
@@ -38,8 +47,9 @@ def write_zarr(path, *images):
     root = zarr.open_group(path, mode="w", zarr_format=2)
     root.attrs["bioformats2raw.layout"] = 3
     root.create_group("OME")
-    axes = [{"name": "c"}, *({"name": axis, "unit": "micrometer"} for axis in "yx")]
     for number, (name, pixels, mpp) in enumerate(images):
+        unit = {"unit": "micrometer"} if mpp else {}
+        axes = [{"name": "c"}, *({"name": axis, **unit} for axis in "yx")]
         group = root.create_group(str(number))
         group.create_array("0", data=pixels.transpose(2, 0, 1), chunks=(3, 256, 256))
         scale = [{"type": "scale", "scale": [1, mpp or 1, mpp or 1]}]
@@ -101,10 +111,11 @@ def test_each_scene_of_a_plain_tiff_keeps_its_own_levels(tmp_path, marked):
             assert np.array_equal(slide.read(x, y, 224, 168, 4), reduced(image, 4))
 
 
-def test_a_coarser_scene_is_brought_to_the_scale_of_the_finer(tmp_path):
-    path = write_ome(tmp_path / "a.ome.tif", ("20x", FIRST, 0.5), ("40x", SECOND, 0.25))
+@pytest.mark.parametrize("mpp", [0.25, 0.5])
+def test_a_coarser_scene_is_brought_to_the_scale_of_the_finer(tmp_path, mpp):
+    path = write_ome(tmp_path / "a.ome.tif", ("coarse", FIRST, 2 * mpp), ("fine", SECOND, mpp))
     with jm.open_slide(path) as slide:
-        assert slide.mpp == 0.25
+        assert slide.mpp == mpp
         assert [box[2:] for box in slide.boxes] == [(1344, 896), (896, 672)]
         assert np.array_equal(slide.read(0, 0, 672, 448, 2), FIRST)
 
@@ -213,3 +224,13 @@ def test_the_space_between_scenes_is_never_tiled(tmp_path):
     coords = jm.read_features(tmp_path / "out" / "a.h5").coords
     assert len(coords) == 12
     assert np.array_equal(coords[6:] - coords[6], coords[:6])
+
+
+def test_another_tools_tiles_are_put_on_the_first_scene(tmp_path):
+    run = jm.train(feature_cohort(tmp_path / "bags", (4, 4)), tmp_path / "run", folds=2, epochs=1)
+    folder = tmp_path / "in"
+    write_bag(folder / "a.h5", np.ones((4, 16)), size=200)
+    write_ome(folder / "a.ome.tif", ("coarse", FIRST, 0.5), ("fine", SECOND, 0.25))
+    jm.predict(run, folder, maps=tmp_path / "maps")
+    table = read_csv(tmp_path / "maps" / "a.tiles.csv")
+    assert table[["x", "size", "scene", "scene_x"]].iloc[1].tolist() == [400, 400, 1, 200]

@@ -15,7 +15,7 @@ import shapely
 
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.bag import Bag
-from napari_jigsaw_mil.export.raster import Raster
+from napari_jigsaw_mil.export.raster import outline
 from napari_jigsaw_mil.export.tile_table import tile_table
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.scene import Scene, scene_index
@@ -35,14 +35,7 @@ def hot_regions(bag: Bag, prediction: Prediction) -> list[shapely.Polygon]:
         return []
     total = evidence[ranked].cumsum()
     hot = np.asarray(bag.coords)[ranked[: np.searchsorted(total, HOT_SHARE * total[-1]) + 1]]
-    raster = Raster.of(hot, float(bag.tile_size or 1))
-    # Joining runs of cells costs far less than joining every tile.
-    filled = np.pad(np.isfinite(raster.counts).reshape(raster.shape), ((0, 0), (1, 1)))
-    rows, edges = np.nonzero(np.diff(filled, axis=1))
-    runs = shapely.box(edges[::2], rows[::2], edges[1::2], rows[::2] + 1)
-    merged = shapely.union_all(runs).simplify(0)
-    placed = shapely.transform(merged, lambda cells: cells * raster.cell + raster.origin)
-    return list(shapely.get_parts(placed))
+    return list(shapely.get_parts(outline(hot, float(bag.tile_size or 1))))
 
 
 @dataclass(frozen=True)

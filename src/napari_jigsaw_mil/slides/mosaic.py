@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.scene import Scene
-from napari_jigsaw_mil.slides.scale import Microns, aspect, judge_scale, with_scale
+from napari_jigsaw_mil.slides.scale import Microns, aspect, scene_mpp, with_scale
 from napari_jigsaw_mil.slides.slide import Level, Slide
 
 # Scenes start at multiples of this, which the usual tile sizes and downsamples divide.
@@ -48,7 +48,7 @@ class Mosaic(Slide):
 
 def lay_out(name: str, images: Sequence[SceneImage]) -> Slide:
     """Return one slide, at the scale of the finest scene."""
-    scales = [judge_scale(image.microns, resampled=True)[0] for image in images]
+    scales = [scene_mpp(image.microns) for image in images]
     mpp = min(filter(None, scales), default=None)
     finest = images[scales.index(mpp)]
     if len(images) == 1 and aspect(finest.microns) == 1:

@@ -40,6 +40,12 @@ def trusted(mpp: float | None) -> float | None:
     return None if mpp is None or _doubt(mpp) else mpp
 
 
+def scene_mpp(microns: Microns | None) -> float | None:
+    """Return a pixel's width, to compare scenes by. Beside another scale, exactly 1 is one too."""
+    width = float(microns[0]) if microns else 0
+    return width if FINEST_SCAN_MPP <= width <= PLAUSIBLE_MPP[1] else None
+
+
 def _doubt(mpp: float) -> str:
     if not FINEST_SCAN_MPP <= mpp <= PLAUSIBLE_MPP[1]:
         return f"its file says {mpp:.4g} µm/px, which is implausible for a scan"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from napari_jigsaw_mil.slides.pyramid import Size, aligned, placed_under, possible_downsamples
-from napari_jigsaw_mil.slides.scale import Microns, trusted
+from napari_jigsaw_mil.slides.scale import Microns, scene_mpp
 from napari_jigsaw_mil.slides.slide import Level
 
 _PICTURE_WORD = re.compile(r"(?<![a-z])(label|macro|overview|thumbnail|preview|mask)(?![a-z])")
@@ -52,7 +52,7 @@ class StoredImage:
 
     @property
     def mpp(self) -> float | None:
-        return trusted(self.microns[0]) if self.microns else None
+        return scene_mpp(self.microns)
 
 
 def find_scenes(images: Sequence[StoredImage], read: ReadLevels) -> list[StoredImage]:
