@@ -29,7 +29,7 @@ def test_the_file_is_laid_out_for_other_tools(extract):
         assert file["features"].shape == (table["n_tiles"][0], 512)
         assert file["coords"].attrs["patch_size_level0"] == 224
         assert not (file["coords"][:] % 224).any()
-        assert file.attrs["jigsaw_mil_format"] == 1
+        assert file.attrs["jigsaw_mil_format"] == 2
 
 
 def test_torchmil_reads_our_features(extract, tmp_path):

@@ -304,3 +304,16 @@ def test_a_spatter_of_marker_is_not_a_cluster_of_blue_cells():
     cv2.circle(image, (330, 330), 45, (70, 130, 210), -1)
     image[60:140, 740:820] = restained(tissue(), STAINS["alcian blue"])[:80, :80]
     assert cells(image) == {(3, 0)}
+
+
+@pytest.mark.parametrize("absorbed", [(0.6, 0.45, 0.15), (0.3, 0.45, 0.7)])
+def test_pale_tissue_that_fills_the_image_is_not_tinted_glass(absorbed):
+    assert cells(restained(tissue(), absorbed)) == block(range(4), range(3))
+
+
+def test_pale_marker_on_pure_white_glass_is_not_the_glass():
+    image = np.full((5 * EDGE, 9 * EDGE, 3), 255, np.uint8)
+    image[EDGE : 4 * EDGE, EDGE : 5 * EDGE] = tissue()
+    image[:, 6 * EDGE : 8 * EDGE] = (150, 215, 180)
+    assert cells(image) == block(range(1, 5), range(1, 4))
+    assert found_in(image).marker_share == pytest.approx(0.47, abs=0.05)

@@ -18,11 +18,13 @@ Detail = Callable[[int, int], float]
 MAX_FLAT_DETAIL = 3.0
 _PATCH_PX = 12
 _PATCH_CELLS = 3
+# Averaging this many pixels each way quietens the camera's noise.
+_MIN_DOWNSAMPLE = 2.0
 
 
 def detail_at(slide: Slide, downsample: float, row: int, column: int) -> float:
     """Return the RMS of what blurring takes from a close-up of an overview's cell."""
-    zoom = max(1.0, downsample * _PATCH_CELLS / _PATCH_PX)
+    zoom = max(_MIN_DOWNSAMPLE, downsample * _PATCH_CELLS / _PATCH_PX)
     edge = zoom * _PATCH_PX
     centre = (np.array([column, row]) + 0.5) * downsample
     x, y = np.minimum(centre - edge / 2, np.subtract(slide.size, edge)).clip(0).tolist()

@@ -50,8 +50,8 @@ class Tissue:
     @property
     def marker_share(self) -> float:
         """The share of the area that is not glass which is left out as marker."""
-        marker = np.count_nonzero(self.ink & ~self.mask)
-        return float(marker / max(1, marker + np.count_nonzero(self.mask)))
+        marker, kept = int((self.ink & ~self.mask).sum()), int(self.mask.sum())
+        return marker / max(1, marker + kept)
 
 
 def find_tissue(name: str, overview: Overview, detail: Detail, sizes: Sizes, rule: str) -> Tissue:
