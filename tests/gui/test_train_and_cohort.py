@@ -64,7 +64,8 @@ def test_real_breast_images_train_by_clicking(ui, data, tmp_path):
     ui.type(dock.form["folder"], data / "breast")
     ui.type(dock.form["out"], tmp_path / "run")
     ui.settle()
-    assert "58 slides have no scale" in dock.findings.problem.text()
+    assert "The file gives no scale" in dock.findings.problem.text()
+    assert dock.findings.account.summary.text() == "Files: 0 used, 58 not used."
     ui.idle(0.1)
     ui.press(dock.form["native"].native)
     dock.form["tile_px"].value = 128

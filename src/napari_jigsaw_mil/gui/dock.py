@@ -91,14 +91,14 @@ class Dock(QScrollArea):
         """Return the files that this dock reads, or that its results came from."""
         return [*self.form.paths()]
 
-    def refuse_inputs(self, outputs: Iterable[Path]) -> None:
+    def refuse_inputs(self, outputs: Iterable[Path], read: Iterable[Path] = ()) -> None:
         """Refuse to export over the file of any layer, or the input of any of our docks."""
         docks = {
             self,
             *(w for w in self.viewer.window.dock_widgets.values() if isinstance(w, Dock)),
         }
         inputs = [path for dock in docks for path in dock.input_files()]
-        files.refuse_inputs(outputs, [*inputs, *_layer_files(self.viewer)])
+        files.refuse_inputs(outputs, [*read, *inputs, *_layer_files(self.viewer)])
 
     def timer(self, action: Callable[[], object]) -> QTimer:
         """Return a timer that runs an action once after each start."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import Field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.gui.parts import labelled, narrow, tooltip
+from napari_jigsaw_mil.gui.parts import button, column, labelled, narrow, tooltip
 from napari_jigsaw_mil.gui.titles import title_of
 from napari_jigsaw_mil.options import flag, kind_of
 from napari_jigsaw_mil.verbs import options_of
 
 AUTOMATIC = "(automatic)"
+SETTLE_MS = 400  # A pause in typing, after which the inputs are looked at.
 _TABLES = "Tables (*.csv *.tsv *.txt *.xlsx *.xlsm *.gz *.zip);;All files (*)"
 TABLE_OPTIONS = ("labels", "slide_table", "points")
 COLUMNS = ("target", "id_column", "patient_column", "group_column", "split_column")
@@ -64,8 +66,16 @@ class Form(QObject):
     def __getitem__(self, name: str) -> Any:
         return self.controls[name]
 
+    def __contains__(self, option: str) -> bool:
+        return option in self.controls and option in self._fields
+
     def section(self, *names: str) -> QWidget:
         return labelled(*map(self.option, names))
+
+    def with_defaults_button(self, *names: str) -> QWidget:
+        """Return a section whose remembered choices one press undoes."""
+        undo = button("Use the defaults", "Reset the options above.", partial(self.reset, names))
+        return column(self.section(*names), undo)
 
     def unused(self, group: type) -> list[str]:
         """Return the options of a group that have no control yet."""

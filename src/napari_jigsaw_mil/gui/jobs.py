@@ -21,7 +21,7 @@ from qtpy.QtWidgets import QProgressBar, QWidget
 
 from napari_jigsaw_mil.errors import AmbiguousError, Cancelled, JigsawError, explain
 from napari_jigsaw_mil.gui.parts import Text, button, row, stack
-from napari_jigsaw_mil.progress import Progress, Step
+from napari_jigsaw_mil.progress import Progress, Step, duration
 
 # Work takes every core, and the window must still come first.
 _NICENESS = 10
@@ -170,10 +170,3 @@ class JobBar(QWidget):
         if isinstance(step, Step) and (self._per_tile or not step.counts_tiles):
             self._step = step
             self.advance(0)
-
-
-def duration(seconds: float) -> str:
-    """Return a rough length of time in words."""
-    if seconds < 90:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

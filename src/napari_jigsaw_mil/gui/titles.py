@@ -16,6 +16,7 @@ _TITLES = {
 }
 
 
+_FLAG = re.compile(r"(?<!\S)--([a-z]+(?:-[a-z]+)*)(?=[\s,]|\.(?!\w)|$)")
 _OPTIONS = options_of("train") | options_of("predict")
 
 
@@ -30,4 +31,10 @@ def with_titles(message: str) -> str:
         option = flag[1].replace("-", "_")
         return f"“{title_of(option)}”" if option in _OPTIONS else flag[0]
 
-    return re.sub(r"(?<!\S)--([a-z]+(?:-[a-z]+)*)(?=[\s,]|\.(?!\w)|$)", control, message)
+    return _FLAG.sub(control, message)
+
+
+def faulted_option(message: str) -> str:
+    """Return the option whose flag begins a message, which is how the core refuses a value."""
+    flag = _FLAG.match(message)
+    return flag[1].replace("-", "_") if flag else ""

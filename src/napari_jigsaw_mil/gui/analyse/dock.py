@@ -17,7 +17,7 @@ from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.forms import Form
 from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.imports import import_cleanly
-from napari_jigsaw_mil.progress import Progress, Step
+from napari_jigsaw_mil.progress import Note, Progress, Step
 from napari_jigsaw_mil.settings import Predicting, Runtime
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class AnalyseDock(Dock):
         self._settle = self.timer(self._run_again)
         self.stage, self.outcome, self.area_tools = Stage(self), Outcome(self), AreaTools()
         self.form, self.hint = Form(self, "analyse"), parts.Text()
+        self.note = parts.Text(style=parts.SMALL)
         self.scale = self.form.section(*_NO_SCALE)
         self.run_button = parts.button("Run", "Analyse the slide with the model.", self.run)
         model = self.form.path("model", MODEL_TIP, "r", "*.safetensors")
@@ -44,6 +45,7 @@ class AnalyseDock(Dock):
             self.run_button,
             self.status,
             self.hint,
+            self.note,
             self.outcome,
             self.area_tools,
             parts.folded("Advanced", "Device, precision and cache.", advanced),
@@ -85,6 +87,7 @@ class AnalyseDock(Dock):
         runtime, settings = Runtime.pick(options), Predicting.pick(options)
         work = partial(LayerSlide.of(state.layer).analyse, choice.load, runtime, settings, area)
         self._running = (state, choice)
+        self.note.say("")
         self.status.start("Loading the model…", work, self._on_done)
 
     def _run_again(self) -> None:
@@ -98,7 +101,9 @@ class AnalyseDock(Dock):
         from napari_jigsaw_mil.slides.tissue import Tissue
 
         state, choice = self._running
-        if isinstance(event, Tissue) and state.area is None:
+        if isinstance(event, Note):
+            self.note.relay(event.text)
+        elif isinstance(event, Tissue) and state.area is None:
             edited = partial(self._settle.start, _SETTLE_MS)
             state.area = AreaLayers(self.viewer, state.layer, event, edited)
         elif isinstance(event, Preview):

@@ -78,7 +78,9 @@ class LayerSlide:
         from napari_jigsaw_mil.pipeline.fitting import scan_bag
         from napari_jigsaw_mil.pipeline.predict import ready_model
         from napari_jigsaw_mil.pipeline.scans import Scan
+        from napari_jigsaw_mil.pipeline.spreading import check_devices
 
+        check_devices(runtime, progress)
         model = ready_model(load(), runtime)
         if source := self.source or self._file():
             analysis = analyse_source(

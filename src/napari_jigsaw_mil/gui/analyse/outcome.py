@@ -121,7 +121,7 @@ class Outcome(QWidget):
 
         analysis = self._analysis
         if analysis and (path := parts.ask_csv(self, f"{Path(analysis.slide_id).name}.csv")):
-            self._dock.refuse_inputs([path])
+            self._dock.refuse_inputs([path], analysis.inputs)
             write_prediction(analysis, path)
             self._status.message.say(f"Saved {path}")
 
@@ -132,7 +132,7 @@ class Outcome(QWidget):
         if not (folder := parts.ask_folder(self, "Export maps to")):
             return
         outputs = analysis.map_files(folder).values()
-        self._dock.refuse_inputs(outputs)
+        self._dock.refuse_inputs(outputs, analysis.inputs)
         taken = [path.name for path in outputs if path.exists()]
         question = "\n".join([f"Replace these files in {folder}?", "", *taken])
         if not taken or parts.confirm(self, question):

@@ -10,18 +10,20 @@ from qtpy.QtGui import QKeySequence, QShortcut
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
+from napari_jigsaw_mil.gui.cohort.summary import Summary
 from napari_jigsaw_mil.gui.cohort.table import CohortTable, Entry
 from napari_jigsaw_mil.gui.cohort.verdicts import VerdictPanel
 from napari_jigsaw_mil.gui.dock import Dock
-from napari_jigsaw_mil.gui.forms import TABLE_OPTIONS, Form
+from napari_jigsaw_mil.gui.forms import SETTLE_MS, TABLE_OPTIONS, Form
 from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.gui.launch import open_dock
-from napari_jigsaw_mil.gui.parts import Text, button
+from napari_jigsaw_mil.gui.parts import button
 from napari_jigsaw_mil.gui.placement import discard
 from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.reader import LayerData, slide_layer
 from napari_jigsaw_mil.pipeline.reviews import Reviews
-from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.progress import Note, Progress
+from napari_jigsaw_mil.settings import Labelling
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.pipeline.runs import Run
@@ -37,7 +39,8 @@ class CohortDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.reviews: Reviews | None = None
-        self.opener = Job(self)
+        self.opener, self.column_reader = Job(self), Job(self)
+        self._settle = self.timer(self.guarded(self._read_columns))
         self._layer: Any = None
         self._model: ModelChoice | None = None
         self._options: dict[str, Any] = {}
@@ -54,11 +57,13 @@ class CohortDock(Dock):
         shortcut.setContext(Qt.ShortcutContext.WidgetShortcut)
         shortcut.activated.connect(self.open_next)
         self.bind("n", self.open_next)
+        self.form.changed.connect(self._on_change)
+        self._on_change("labels")
         self._on_selection()
 
     def _build(self) -> None:
         self.form = form = Form(self, "predict")
-        self.summary, self.table, self.question = Text(), CohortTable(), Question(form)
+        self.summary, self.table, self.question = Summary(), CohortTable(), Question(form)
         self.run_button = button(
             "Predict", "Score every slide in the folder.", self.guarded(self._predict)
         )
@@ -92,6 +97,21 @@ class CohortDock(Dock):
         slides = [path for source in sources for path in (source.slide, source.features)]
         return [*super().input_files(), *self._read, *slides]
 
+    def _on_change(self, name: str) -> None:
+        if name in {"labels", "slide_table", "sheet", "encoding"}:
+            self._settle.start(SETTLE_MS)
+
+    def _read_columns(self) -> None:
+        """Fill the drop-downs of columns. Predict says what is wrong with a table, if anything."""
+        labelling = Labelling.pick(self.form.values())
+
+        def work(_progress: Progress) -> list[str]:
+            from napari_jigsaw_mil.cohort.tables import column_names
+
+            return column_names(labelling)
+
+        self.column_reader.start(work, self.form.offer_columns)
+
     # Filling the table
 
     def _predict(self) -> None:
@@ -112,7 +132,7 @@ class CohortDock(Dock):
     def _reset(self, model: ModelChoice, options: dict[str, Any]) -> Reviews:
         self.reviews, self._model, self._options = Reviews.of(model.file), model, options
         self.table.empty()
-        self.summary.say("")
+        self.summary.reset()
         self.question.withdraw()
         return self.reviews
 
@@ -121,15 +141,17 @@ class CohortDock(Dock):
             self.status.message.say("")
 
     def _on_event(self, event: Any) -> None:
-        if self._model and self.reviews and hasattr(event, "row"):
+        if isinstance(event, Note):
+            self.summary.note(event.text)
+        elif self._model and self.reviews and hasattr(event, "row"):
             self._add([Entry(event.source, event.row, self._model, self.reviews)])
 
     def _on_predicted(self, table: Any) -> None:
-        from napari_jigsaw_mil.export.report import metric_rows
-
-        counts = [f"{count} {status}" for status, count in table["status"].value_counts().items()]
-        scores = [" ".join(row) for row in metric_rows(table.attrs.get("metrics", {}))[:2]]
-        self.summary.say(". ".join([", ".join(counts), *scores]) + ".")
+        # A slide is marked late where a later slide of its patient proves to be a training slide.
+        self.table.revise(table.to_dict("records"))
+        self.summary.present(table)
+        if self._model:  # Its run tells which patients were trained on.
+            self._read += _run_files(self._model.file.parent)
 
     def _ask_run(self) -> None:
         if folder := parts.ask_folder(self, "Folder of a training run"):
@@ -152,7 +174,7 @@ class CohortDock(Dock):
         self._read = _run_inputs(run)
         slides = sorted(run.record["slides"], key=lambda slide: -slide["error"])
         self._add([_held_out_entry(run, slide, reviews) for slide in slides])
-        self.summary.say(
+        self.summary.reset(
             "Held-out results, worst first. "
             "Each slide opens with the fold model that did not see it."
         )
@@ -204,12 +226,16 @@ class CohortDock(Dock):
             self.status.message.say(f"Saved {path}")
 
 
-def _run_inputs(run: "Run") -> list[Path]:
-    """Return a run's own files, and the tables and weights that it was trained from."""
+def _run_files(folder: Path) -> list[Path]:
     from napari_jigsaw_mil.pipeline.runs import RUN_FILES
 
+    return [folder / name for name in RUN_FILES]
+
+
+def _run_inputs(run: "Run") -> list[Path]:
+    """Return a run's own files, and the tables and weights that it was trained from."""
     given = map(run.record["settings"].get, (*TABLE_OPTIONS, "weights"))
-    return [*(run.folder / name for name in RUN_FILES), *(Path(path) for path in given if path)]
+    return [*_run_files(run.folder), *(Path(path) for path in given if path)]
 
 
 def _held_out_entry(run: "Run", slide: dict[str, Any], reviews: Reviews) -> Entry:

@@ -1,9 +1,10 @@
 """The table of the Cohort dock: a sortable row per slide."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QAbstractItemView, QTableWidget, QTableWidgetItem
 
 from napari_jigsaw_mil.cohort.discovery import Source
@@ -14,6 +15,7 @@ from napari_jigsaw_mil.gui.titles import with_titles
 from napari_jigsaw_mil.pipeline.reviews import Judged, Reviews
 
 _WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 44, "Label": 54, "Review": 60, "Note": 400}
+_TRAINED_ON = QColor(230, 159, 0, 60)
 _ENTRY = Qt.ItemDataRole.UserRole
 
 
@@ -53,6 +55,7 @@ class CohortTable(QTableWidget):
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.setWordWrap(False)
+        self.setMinimumHeight(180)
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(22)
         for number, width in enumerate(_WIDTHS_PX.values()):
@@ -66,8 +69,23 @@ class CohortTable(QTableWidget):
     def add(self, entries: list[Entry]) -> None:
         self.setSortingEnabled(False)  # Or rows would move while they are being filled.
         for entry in entries:
-            self._add_row(entry.row, entry.review())
             self._entries.append(entry)
+            self.insertRow(row := self.rowCount())
+            self._fill_row(row, len(self._entries) - 1)
+        self.setSortingEnabled(True)
+
+    def revise(self, rows: list[dict[str, Any]]) -> None:
+        """Take the rows of the finished table, which are in the order in which they were added."""
+        from pandas import notna
+
+        self.setSortingEnabled(False)
+        for row in range(self.rowCount()):
+            number = self.item(row, 0).data(_ENTRY)
+            entry, final = self._entries[number], rows[number]
+            filled = {name: value for name, value in final.items() if notna(value)}
+            self._entries[number] = replace(entry, row=filled)
+            if filled["in_training"] != entry.row["in_training"]:
+                self._fill_row(row, number)
         self.setSortingEnabled(True)
 
     def entry(self, row: int) -> Entry:
@@ -87,15 +105,25 @@ class CohortTable(QTableWidget):
         if entry := self.selected():
             self.cell(self.currentRow(), "Review").setText(entry.review())
 
-    def _add_row(self, data: dict[str, Any], review: str) -> None:
-        self.insertRow(row := self.rowCount())
+    def _fill_row(self, row: int, number: int) -> None:
+        entry = self._entries[number]
+        data = entry.row
         name, note = data["slide_id"], with_titles(data.get("note", ""))
         answer = data.get("prediction", data.get("status"))
-        cells = (name, answer, data.get(f"prob_{answer}"), data.get("label"), review, note)
+        cells = (name, answer, data.get(f"prob_{answer}"), data.get("label"), entry.review(), note)
         for column, value in enumerate(cells):
             item = QTableWidgetItem()
             shown = float(f"{value:.3g}") if isinstance(value, float) else value
             item.setData(Qt.ItemDataRole.DisplayRole, shown)
-            item.setData(_ENTRY, len(self._entries))
+            item.setData(_ENTRY, number)
             item.setToolTip(tooltip(f"{name}. {note or 'Double-click to open.'}"))
+            if data.get("in_training"):
+                _mark_as_trained_on(item)
             self.setItem(row, column, item)
+
+
+def _mark_as_trained_on(item: QTableWidgetItem) -> None:
+    font = item.font()
+    font.setItalic(True)
+    item.setFont(font)
+    item.setBackground(_TRAINED_ON)

@@ -13,7 +13,7 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.charts import Chart
 from napari_jigsaw_mil.gui.dock import Dock
-from napari_jigsaw_mil.gui.forms import Form
+from napari_jigsaw_mil.gui.forms import SETTLE_MS, Form
 from napari_jigsaw_mil.gui.parts import button, tooltip
 from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.train.findings import Findings
@@ -22,7 +22,6 @@ from napari_jigsaw_mil.gui.train.request import Request, folder_beside
 from napari_jigsaw_mil.progress import Note, Step
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling, Training
 
-_SETTLE_MS = 400
 _REDRAW_S = 1.0
 _FOLDER_TIP = "Slides, images or feature files: a sub-folder per class, or any layout with a table."
 _OUT_TIP = "The folder for the model and its report. Empty: a new one beside the slides."
@@ -65,12 +64,13 @@ class TrainDock(Dock):
         )
         self.columns = form.section("target", "patient_column")
         rest = parts.labelled(form.option("model"), ("Output", form.path("out", _OUT_TIP, "d")))
-        tiling = form.section("slide_mpp", *form.unused(Tiling))
+        tiling = form.with_defaults_button("slide_mpp", *form.unused(Tiling))
         self.scale = parts.folded(str(Tiling.__doc__), "Scale, tile size and encoder.", tiling)
         self.rivals = _model_list()
         rivals = parts.folded("Compare with other models", "On identical folds.", self.rivals)
-        groups = [form.section(*form.unused(g)) for g in (Labelling, Evaluation, Training, Runtime)]
-        advanced = parts.folded("Advanced", "Patients, folds, training and device.", *groups)
+        groups = map(form.unused, (Labelling, Evaluation, Training, Runtime))
+        others = form.with_defaults_button(*(name for group in groups for name in group))
+        advanced = parts.folded("Advanced", "Patients, folds, training and device.", others)
         return parts.column(main, self.columns, rest, self.scale, rivals, advanced)
 
     def _request(self) -> Request:
@@ -86,7 +86,7 @@ class TrainDock(Dock):
         self.columns.setVisible(self.form.chosen("labels") is not None)
         if name != "out":
             self.findings.job.cancel()  # What it finds, or asks, would be about the old inputs.
-            self.settle.start(_SETTLE_MS)
+            self.settle.start(SETTLE_MS)
 
     def _check(self) -> None:
         if self.status.job.busy:

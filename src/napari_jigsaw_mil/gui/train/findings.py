@@ -5,8 +5,9 @@ from qtpy.QtWidgets import QLabel, QWidget
 
 from napari_jigsaw_mil.errors import Cancelled, explain
 from napari_jigsaw_mil.gui import parts
-from napari_jigsaw_mil.gui.jobs import Job, duration
+from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.gui.parts import Text, tooltip
+from napari_jigsaw_mil.gui.train.account import AccountPanel
 from napari_jigsaw_mil.gui.train.request import Request
 from napari_jigsaw_mil.progress import Note
 
@@ -24,7 +25,9 @@ class Findings(QWidget):
         self.problem, self.estimate = Text(), Text()
         self.preview = QLabel(alignment=Qt.AlignmentFlag.AlignCenter)
         self.preview.setToolTip(tooltip("The tiles that would be taken from one slide."))
-        parts.stack(self, self.problem, self.counts, self.estimate, self.preview, self.notes)
+        self.account = AccountPanel()
+        cohort = (self.problem, self.counts, self.account)
+        parts.stack(self, *cohort, self.estimate, self.preview, self.notes)
         self.job.happened.connect(self._on_finding)
 
     def reset(self, hint: str = "") -> None:
@@ -32,6 +35,7 @@ class Findings(QWidget):
         for text in (self.counts, self.problem, self.estimate):
             text.say("")
         self.notes.say(hint)
+        self.account.present([])
         self.preview.hide()
         self.show()
 
@@ -47,7 +51,7 @@ class Findings(QWidget):
     def _warn(self, text: str) -> None:
         self.problem.relay(f"{self.problem.text()} {text}".strip(), alert=True)
 
-    def _on_checked(self, _result: None) -> None:
+    def _on_checked(self, _result: object) -> None:
         self.estimate.say(self.estimate.text().replace(_CHECKING, ""))
 
     def _on_finding(self, event: object) -> None:
@@ -59,6 +63,8 @@ class Findings(QWidget):
             case survey.Census(counts, notes):
                 self.counts.say("\n".join(counts))
                 self.notes.relay(" ".join(notes))
+            case survey.Account(rows):
+                self.account.present(rows)
             case Note(text):
                 self._warn(text)
             case survey.Unscaled():
@@ -67,6 +73,5 @@ class Findings(QWidget):
                 self.preview.setPixmap(parts.pixmap(pixels))
                 self.preview.show()
                 self.estimate.say(caption)
-            case survey.Estimate(seconds, caption, caveat):
-                took = duration(seconds)
-                self.estimate.say(f"{caption} Training should take about {took}{caveat}.")
+            case survey.Estimate():
+                self.estimate.say(str(event))

@@ -1,0 +1,65 @@
+"""What the Cohort dock says of a whole table: counts, figures, cautions and notes."""
+
+from typing import Any
+
+from qtpy.QtWidgets import QWidget
+
+from napari_jigsaw_mil.gui import parts
+from napari_jigsaw_mil.gui.parts import Text
+
+
+class Summary(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: list[str] = []
+        self.figures, self.cautions, self.notes = Text(), Text(), Text(style=parts.SMALL)
+        self.section = parts.folded("Notes", "Choices made, and remarks on slides.", self.notes)
+        parts.stack(self, self.figures, self.cautions, self.section)
+        self.reset()
+
+    def reset(self, text: str = "") -> None:
+        self._said = []
+        self.figures.say(text)
+        self.cautions.say("")
+        self.section.hide()
+
+    def note(self, *texts: str) -> None:
+        """Add notes that have not been said yet."""
+        self._said = list(dict.fromkeys([*self._said, *texts]))
+        self.notes.relay("\n".join(self._said))
+        self.section.setText(f"Notes ({len(self._said)})")
+        self.section.setVisible(bool(self._said))
+
+    def present(self, table: Any) -> None:
+        """Sum up the table that ``predict`` returned."""
+        from napari_jigsaw_mil.pipeline.notes import once_each
+
+        metrics = table.attrs.get("metrics", {})
+        counts = [f"{count} {status}" for status, count in table["status"].value_counts().items()]
+        self.figures.say("\n".join([f"{', '.join(counts)}.", *_figures(metrics)]))
+        self.cautions.relay("\n".join(_cautions(table, metrics)), alert=True)
+        self.note(*once_each(zip(table["slide_id"], table["note"].fillna(""), strict=True)))
+
+
+def _figures(metrics: dict[str, Any]) -> list[str]:
+    from napari_jigsaw_mil.export.report import metric_rows
+
+    if not metrics:
+        return []
+    labels = f"the column “{metrics['target']}”" if metrics["target"] else "the class folders"
+    scores = [" ".join(row) for row in metric_rows(metrics)[:2]]
+    return [f"{metrics['n_scored']:,} scored against {labels}:", *scores]
+
+
+def _cautions(table: Any, metrics: dict[str, Any]) -> list[str]:
+    cautions = list(metrics.get("cautions", ()))
+    if table["in_training"].any():
+        cautions.append(
+            "The rows in italics are those slides."
+            if metrics.get("n_in_training")
+            else "The model was trained on the slides in italics, or on their patients, so they "
+            "are no test of it."
+        )
+    if unfamiliar := table["unlike_training"].eq(True).sum():
+        cautions.append(f"Unlike the training data: {unfamiliar} of {len(table)}. See the notes.")
+    return cautions
