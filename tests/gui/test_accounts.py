@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import feature_cohort, read_csv
+from support import feature_cohort, read_csv, tissue, write_tiff
 
 
 def test_the_check_accounts_for_every_file(ui, tmp_path):
@@ -25,10 +25,9 @@ def test_the_check_accounts_for_every_file(ui, tmp_path):
     ]
     assert "no label" in account.files.shown[0][-1]
     QTest.keyClicks(account.search, "p-b2")
-    ((file, _, label, label_from, patient, patient_from, _),) = account.files.shown
+    ((file, _, label, patient, origins),) = account.files.shown
     assert (file, label, patient) == ("in/b/b2.h5", "b", "P-b2")
-    assert "finding" in label_from
-    assert "patient" in patient_from
+    assert origins == "Label: column 'finding' of t.csv, row 9. Patient: column 'patient' of t.csv."
 
 
 def test_training_slides_and_their_patients_are_marked_and_not_scored(
@@ -53,3 +52,25 @@ def test_training_slides_and_their_patients_are_marked_and_not_scored(
     ui.press(dock.export_button)
     table = read_csv(tmp_path / "p.csv")
     assert table["slide_id"][table["in_training"]].tolist() == ["b2", "seen"]
+
+
+def test_a_cohort_of_training_slides_gets_no_figures_and_is_told_why(ui, bags_run):
+    dock = ui.dock("Cohort")
+    dock.form.assign({"folder": bags_run.folder.parent / "in", "model": bags_run.model_path})
+    ui.press(dock.run_button)
+    ui.settle()
+    assert dock.summary.figures.text() == "8 ok."
+    assert dock.summary.cautions.text().startswith("There are no figures")
+    assert dock.summary.notes.text().count("trained on this slide") == 1
+
+
+def test_a_slide_opens_at_the_scale_that_the_cohort_was_given(ui, run, tmp_path):
+    write_tiff(tmp_path / "in" / "s.tif", tissue(448, 448), mpp=None)
+    dock = ui.dock("Cohort")
+    dock.form.assign({"folder": tmp_path / "in", "model": run.model_path, "slide_mpp": 0.6})
+    ui.press(dock.run_button)
+    ui.settle()
+    ui.double_click_row(dock.table, 0)
+    ui.settle()
+    layer = ui.viewer.layers[0]
+    assert (tuple(layer.scale), str(layer.units[0])) == ((0.6, 0.6), "micrometer")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import LESION_SLIDE, NORMAL_SLIDE, ROOT, SAMPLES, python, read_csv
+from support import LESION_SLIDE, NORMAL_SLIDE, ROOT, SAMPLES, python, read_csv, write_tiff
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.pipeline.doctor import has_display
@@ -391,3 +391,29 @@ def test_maps_are_replaced_only_if_the_user_agrees(ui, analysed, tmp_path, monke
     ui.press(analysed[1].outcome.export_maps)
     ui.settle()
     assert ((tmp_path / "synthetic_53.png").read_bytes() != b"mine") == agreed
+
+
+def test_marker_that_was_left_out_stays_outlined_and_its_share_is_said(ui, run, tmp_path):
+    image = tifffile.imread(LESION_SLIDE)
+    image[600:760] = (20, 110, 60)
+    ui.open(write_tiff(tmp_path / "marked.tif", image))
+    dock = ui.analyse(run.model_path)
+    mask = dock.state.area.mask
+    assert mask.visible
+    assert mask.get_value(dock.state.layer.data_to_world((680, 900)), world=True) == 2
+    assert "left out as marker" in dock.outcome.result.warnings.text()
+
+
+def test_the_gallery_is_read_again_for_a_new_tile_or_class_but_not_for_opacity(ui, analysed):
+    outcome = analysed[1].outcome
+    changes = [
+        lambda: outcome.controls.opacity.setValue(30),
+        lambda: outcome.controls.column.setCurrentText("normal"),
+        lambda: outcome.pick(3),
+    ]
+    started = []
+    for change in changes:
+        change()
+        started.append(outcome.gallery.job.busy)
+        ui.settle()
+    assert started == [False, True, True]

@@ -28,11 +28,18 @@ from napari_jigsaw_mil.settings import Labelling
 if TYPE_CHECKING:
     from napari_jigsaw_mil.pipeline.runs import Run
 
-_LABELS = (
-    *("labels", "target", "classes", "sheet", "encoding", "id_column"),
-    *("patient_column", "patient_pattern", "slide_table"),
+_ADVANCED = (
+    *("slide_mpp", "training_mpp", "native", "target", "classes", "sheet", "encoding", "id_column"),
+    *(
+        "patient_column",
+        "patient_pattern",
+        "slide_table",
+        "device",
+        "precision",
+        "weights",
+        "cache",
+    ),
 )
-_ADVANCED = ("slide_mpp", "training_mpp", "native", "device", "precision", "weights", "cache")
 
 
 class CohortDock(Dock):
@@ -79,9 +86,9 @@ class CohortDock(Dock):
             parts.labelled(
                 ("Slides", form.path("folder", "The folder of slides, searched recursively.", "d")),
                 ("Model", form.path("model", MODEL_TIP, "r", "*.safetensors")),
+                form.option("labels"),
             ),
-            parts.folded("Labels", "Known labels, to score the model by.", form.section(*_LABELS)),
-            parts.folded("Advanced", "Scale, device and cache.", form.section(*_ADVANCED)),
+            parts.folded("Advanced", "Scale, labels, device and cache.", form.section(*_ADVANCED)),
             parts.row(self.run_button, self.open_button),
             self.status,
             self.question,
@@ -141,7 +148,9 @@ class CohortDock(Dock):
             self.status.message.say("")
 
     def _on_event(self, event: Any) -> None:
-        if isinstance(event, Note):
+        if isinstance(event, Note) and self.table.rowCount():  # Late ones qualify the results.
+            self.summary.caution(event.text)
+        elif isinstance(event, Note):
             self.summary.note(event.text)
         elif self._model and self.reviews and hasattr(event, "row"):
             self._add([Entry(event.source, event.row, self._model, self.reviews)])
@@ -212,8 +221,10 @@ class CohortDock(Dock):
     def _show_slide(self, entry: Entry, layer: LayerData) -> None:
         analyse = open_dock(self.viewer, "Analyse")
         open_dock(self.viewer, "Cohort")
+        mpp = self._options.get("slide_mpp")  # For the scale bar, where the file has no scale.
+        scale = {"scale": (mpp, mpp), "units": ("um", "um")} if mpp else {}
         # The new slide comes first: emptying the viewer and refilling it at once can crash OpenGL.
-        last, self._layer = self._layer, self.viewer.add_image(layer[0], **layer[1])
+        last, self._layer = self._layer, self.viewer.add_image(layer[0], **(scale | layer[1]))
         discard(self.viewer, *([] if last is None else [last]))
         self.viewer.canvas.overlays.scale_bar.visible = True
         analyse.form.assign(self._options)

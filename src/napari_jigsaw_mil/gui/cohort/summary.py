@@ -30,6 +30,11 @@ class Summary(QWidget):
         self.section.setText(f"Notes ({len(self._said)})")
         self.section.setVisible(bool(self._said))
 
+    def caution(self, *texts: str) -> None:
+        """Add what must be read with the figures."""
+        lines = dict.fromkeys([*self.cautions.text().splitlines(), *texts])
+        self.cautions.relay("\n".join(lines), alert=True)
+
     def present(self, table: Any) -> None:
         """Sum up the table that ``predict`` returned."""
         from napari_jigsaw_mil.pipeline.notes import once_each
@@ -37,7 +42,7 @@ class Summary(QWidget):
         metrics = table.attrs.get("metrics", {})
         counts = [f"{count} {status}" for status, count in table["status"].value_counts().items()]
         self.figures.say("\n".join([f"{', '.join(counts)}.", *_figures(metrics)]))
-        self.cautions.relay("\n".join(_cautions(table, metrics)), alert=True)
+        self.caution(*_cautions(table, metrics))
         self.note(*once_each(zip(table["slide_id"], table["note"].fillna(""), strict=True)))
 
 
@@ -54,12 +59,7 @@ def _figures(metrics: dict[str, Any]) -> list[str]:
 def _cautions(table: Any, metrics: dict[str, Any]) -> list[str]:
     cautions = list(metrics.get("cautions", ()))
     if table["in_training"].any():
-        cautions.append(
-            "The rows in italics are those slides."
-            if metrics.get("n_in_training")
-            else "The model was trained on the slides in italics, or on their patients, so they "
-            "are no test of it."
-        )
+        cautions.append("In italics: the model was trained on the slide, or on its patient.")
     if unfamiliar := table["unlike_training"].eq(True).sum():
         cautions.append(f"Unlike the training data: {unfamiliar} of {len(table)}. See the notes.")
     return cautions

@@ -10,15 +10,7 @@ from napari_jigsaw_mil.gui.titles import with_titles
 
 Row = dict[str, Any]
 
-_HEADINGS = {
-    "file": "File",
-    "used": "Used",
-    "label": "Label",
-    "label_from": "Label from",
-    "patient_id": "Patient",
-    "patient_from": "Patient from",
-    "reason": "Reason",
-}
+_HEADINGS = ("File", "Used", "Label", "Patient", "Where these come from, or why not")
 _WIDEST_PX = 300
 
 
@@ -34,7 +26,7 @@ class FileTable(QAbstractTableModel):
     def fill(self, rows: list[Row]) -> None:
         """List the files, those that are not used first."""
         ordered = sorted(rows, key=lambda row: row["used"])
-        self._cells = [[_text(row, name) for name in _HEADINGS] for row in ordered]
+        self._cells = [_cells(row) for row in ordered]
         self.search(self._wanted)
 
     def search(self, wanted: str) -> None:
@@ -63,7 +55,7 @@ class FileTable(QAbstractTableModel):
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = 0) -> str | None:
         is_heading = (orientation, role) == (Qt.Orientation.Horizontal, Qt.ItemDataRole.DisplayRole)
-        return list(_HEADINGS.values())[section] if is_heading else None
+        return _HEADINGS[section] if is_heading else None
 
 
 class AccountPanel(QWidget):
@@ -83,7 +75,7 @@ class AccountPanel(QWidget):
         self._view = _table_view(self.files)
         parts.stack(self.dialog, self.search, self._view).layout().setContentsMargins(6, 6, 6, 6)
         self.dialog.setWindowTitle("The files that training would use")
-        self.dialog.resize(1100, 480)
+        self.dialog.resize(1000, 480)
         self.hide()
 
     def present(self, rows: list[Row]) -> None:
@@ -116,12 +108,13 @@ def _table_view(files: FileTable) -> QTableView:
     view.verticalHeader().hide()
     view.verticalHeader().setDefaultSectionSize(22)
     view.horizontalHeader().setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+    view.horizontalHeader().setStretchLastSection(True)
     view.setSortingEnabled(True)
     return view
 
 
-def _text(row: Row, name: str) -> str:
-    if name == "used":
-        return "yes" if row[name] else "no"
-    text = "" if row[name] is None else str(row[name])
-    return with_titles(text) if name in {"label_from", "patient_from", "reason"} else text
+def _cells(row: Row) -> list[str]:
+    label, patient = ("" if row[key] is None else str(row[key]) for key in ("label", "patient_id"))
+    origins = {"Label": row["label_from"], "Patient": row["patient_from"]}
+    why = row["reason"] or " ".join(f"{what}: {place}." for what, place in origins.items() if place)
+    return [row["file"], "yes" if row["used"] else "no", label, patient, with_titles(why)]
