@@ -55,7 +55,7 @@ class CohortTable(QTableWidget):
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.setWordWrap(False)
-        self.setMinimumHeight(180)
+        self.setMinimumHeight(150)
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(22)
         for number, width in enumerate(_WIDTHS_PX.values()):
