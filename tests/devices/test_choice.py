@@ -92,6 +92,10 @@ def test_a_card_that_is_only_listed_fails_the_real_kernel(monkeypatch):
         devices._fault.cache_clear()
 
 
+def test_a_device_that_works_passes_the_real_kernels():
+    assert devices._fault("cpu") == ""
+
+
 def test_the_first_card_that_works_is_taken(cards):
     cards(OLD_CARD, None)
     assert devices.pick_device("auto") == torch.device("cuda:1")
@@ -157,7 +161,9 @@ def missing_on_mps():
 
     everywhere = {"MPS", "CompositeExplicitAutograd", "CompositeImplicitAutograd"}
     found = {name: backends(entry) for name, entry in table.items()}
-    return {name for name, has in found.items() if "CUDA" in has and not has & everywhere}
+    missing = {name for name, has in found.items() if "CUDA" in has and not has & everywhere}
+    assert missing, "torch's table has changed its form"
+    return missing
 
 
 class Recorder(TorchDispatchMode):
