@@ -21,7 +21,6 @@ from support import (
 )
 
 import napari_jigsaw_mil as jm
-from napari_jigsaw_mil.export.annotations import write_geojson
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.training.model_file import read_tensors, write_tensors
 
@@ -101,11 +100,6 @@ def test_qupath_and_tiatoolbox_get_the_tiles(run, tmp_path, monkeypatch):
         analysis.prediction.attention[0], abs=1e-8
     )
     store.close()
-    offset = replace(analysis.bag, provenance=replace(analysis.bag.provenance, origin=(100, 30)))
-    write_geojson(offset, analysis.prediction, tmp_path / "offset.geojson", overwrite=False)
-    first = json.loads((tmp_path / "offset.geojson").read_text())["features"][0]
-    assert shapely.geometry.shape(first["geometry"]).bounds == (x - 100, y - 30, x + 124, y + 194)
-    assert first["properties"]["objectType"] == "tile"
 
 
 def test_maps_never_replace_a_slide(run, tmp_path):

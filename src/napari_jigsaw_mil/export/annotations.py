@@ -6,17 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import compress
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import shapely
 
-from napari_jigsaw_mil import files
 from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.export.raster import outline
-from napari_jigsaw_mil.export.tile_table import tile_table
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.scene import Scene, scene_index
 from napari_jigsaw_mil.training.model import Prediction
@@ -95,13 +92,6 @@ def tiles_geojson(shapes: Shapes) -> str:
             shapes.boxes.tolist(), shapes.values, strict=True
         )
     )
-
-
-def write_geojson(bag: Bag, prediction: Prediction, path: Path, *, overwrite: bool) -> None:
-    """Write tiles with their values, in QuPath's frame: cropped to the scanned area."""
-    shapes = Shapes.of(bag, prediction, tile_table(bag, prediction))
-    cropped = shapes.moved(lambda points: points - bag.provenance.origin)
-    files.write(path, tiles_geojson(cropped), overwrite=overwrite)
 
 
 def regions_geojson(shapes: Shapes) -> str:

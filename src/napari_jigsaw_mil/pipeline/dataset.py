@@ -1,7 +1,7 @@
 """A labelled cohort: its bags, targets and folds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -38,6 +38,19 @@ OWN_PATIENT = Caution(
     "patient, the figures are too good.",
     "Give --patient-column or --patient-pattern.",
 )
+
+
+def few_patients(counts: Collection[int]) -> list[Caution]:
+    """Return a caution if the cohort, or one of its classes, has few patients."""
+    if min(counts) >= 20:
+        return []
+    which = " in the smallest class" if len(counts) > 1 else ""
+    return [
+        Caution(
+            f"With only {min(counts)} patients{which}, the estimate is worth little: other "
+            "patients could give very different figures, even outside the intervals."
+        )
+    ]
 
 
 @dataclass(frozen=True)
@@ -167,13 +180,7 @@ class Cohort:
         elif unknown:
             text = f"{unknown} slides have no known patient, and each counted as its own patient."
             cautions.append(Caution(text))
-        if (fewest := min(count["patients"] for count in self.counts().values())) < 20:
-            text = (
-                f"With only {fewest} patients{' in the smallest class' if self.classes else ''}, "
-                "the estimate is worth little: other patients could give very different figures, "
-                "even outside the intervals."
-            )
-            cautions.append(Caution(text))
+        cautions += few_patients([count["patients"] for count in self.counts().values()])
         if groups := self.copy_groups():
             count = sum(len(group) - 1 for group in groups)
             text = f"{count} slides are copies or near copies of others, and share their folds."

@@ -21,7 +21,7 @@ from napari_jigsaw_mil.export.tables import (
     result_columns,
     scored_rows,
 )
-from napari_jigsaw_mil.pipeline.dataset import OWN_PATIENT
+from napari_jigsaw_mil.pipeline.dataset import OWN_PATIENT, few_patients
 from napari_jigsaw_mil.pipeline.runs import FORMAT_VERSION
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Evaluation, Labelling
@@ -107,9 +107,11 @@ def score_cohort(model: Model, table: pd.DataFrame, target: str | None) -> dict[
     if seen := len(labelled) - len(rows):
         cautions.append(
             f"{seen} of {len(labelled)} are left out of these figures, as the model was trained on "
-            "them or on their patients: see the column in_training."
+            "them or on their patients. They are marked as in training."
         )
     patients = rows["patient_id" if "patient_id" in rows else "slide_id"].to_numpy()
+    classes = rows["label"] if model.classes else np.zeros(len(rows))
+    cautions += map(str, few_patients(pd.Series(patients).groupby(np.asarray(classes)).nunique()))
     return scored_rows(rows, model.classes, patients).summary(seed=0) | {
         "model": model.identifier,
         "target": target,
