@@ -18,12 +18,12 @@ import napari_jigsaw_mil as jm
 from benchmarks import extraction
 from benchmarks.common import header, lattice, repeated_slide, row, seconds
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
-from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.devices import on_device, pick_device
 from napari_jigsaw_mil.encoders.encoder import Encoder
 from napari_jigsaw_mil.encoders.networks import TileNetwork, build_backbone, load_network
 from napari_jigsaw_mil.encoders.runtimes import TorchEngine
 from napari_jigsaw_mil.encoders.weights import is_at_hand, make_recipe, weights_file
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training

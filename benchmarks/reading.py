@@ -13,8 +13,8 @@ from napari_jigsaw_mil.encoders.encoder import load_encoder
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.settings import Runtime, Tiling
-from napari_jigsaw_mil.slides.tiles import detect_tissue, lattice_for, reading_order, tiles_on
 from napari_jigsaw_mil.threads import map_ahead, usable_cores
+from napari_jigsaw_mil.tiling.tiles import detect_tissue, lattice_for, reading_order, tiles_on
 
 
 def per_cpu_second(read: Callable[[list[int]], object], corners: list[list[int]]) -> float:

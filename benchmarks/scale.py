@@ -26,15 +26,15 @@ from benchmarks.common import (
 )
 from benchmarks.extraction import encoder_alone
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.cohort.labels import label_slides
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.labels.labelling import label_slides
 from napari_jigsaw_mil.models.base import build_network
 from napari_jigsaw_mil.progress import Step
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling
 from napari_jigsaw_mil.slides.arrays import array_levels
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.synthetic import draw_slide
-from napari_jigsaw_mil.slides.tiles import Lattice, detect_tissue, tiles_on
+from napari_jigsaw_mil.tiling.tiles import Lattice, detect_tissue, tiles_on
 
 
 def random_bag(tiles: int) -> jm.Bag:

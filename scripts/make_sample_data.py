@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from napari_jigsaw_mil import Progress
-from napari_jigsaw_mil.pipeline.demo import write_cohort
+from napari_jigsaw_mil.commands.demo import write_cohort
 
 root = Path(__file__).parents[1] / "sample_data"
 for name, seeds in (("slides", range(40, 52)), ("new", range(52, 54))):

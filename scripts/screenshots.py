@@ -13,8 +13,8 @@ from PIL import Image
 from qtpy.QtCore import QSettings
 
 from napari_jigsaw_mil import Progress
-from napari_jigsaw_mil.pipeline.demo import write_cohort
-from napari_jigsaw_mil.pipeline.samples import sample_slide
+from napari_jigsaw_mil.commands.demo import write_cohort
+from napari_jigsaw_mil.commands.samples import sample_slide
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))

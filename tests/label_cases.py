@@ -3,9 +3,9 @@
 import openpyxl
 import pytest
 
-from napari_jigsaw_mil.cohort.discovery import Source
-from napari_jigsaw_mil.cohort.labels import label_slides
 from napari_jigsaw_mil.errors import AmbiguousError
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.labels.labelling import label_slides
 from napari_jigsaw_mil.settings import Evaluation, Labelling
 
 

@@ -8,9 +8,9 @@ from support import feature_cohort
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil import errors
-from napari_jigsaw_mil.cohort.discovery import discover
+from napari_jigsaw_mil.inputs.discovery import discover
 from napari_jigsaw_mil.options import kind_of
-from napari_jigsaw_mil.pipeline.spreading import each_slide
+from napari_jigsaw_mil.parallel.mapping import each_slide
 from napari_jigsaw_mil.settings import Runtime
 from napari_jigsaw_mil.verbs import VERBS, options_of
 

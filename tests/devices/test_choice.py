@@ -17,15 +17,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil import devices, imports
 from napari_jigsaw_mil.catalogue import MODELS, ModelEntry
-from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.commands.doctor import examine
 from napari_jigsaw_mil.encoders import encoder, runtimes
 from napari_jigsaw_mil.errors import explain
+from napari_jigsaw_mil.extraction.cache import FeatureCache
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models import baselines, operations
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
-from napari_jigsaw_mil.pipeline.cache import FeatureCache
-from napari_jigsaw_mil.pipeline.doctor import examine
-from napari_jigsaw_mil.pipeline.spreading import check_devices
+from napari_jigsaw_mil.parallel.mapping import check_devices
 from napari_jigsaw_mil.settings import Runtime, Training
 from napari_jigsaw_mil.training.fit import Lesson, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary

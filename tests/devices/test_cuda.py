@@ -10,14 +10,14 @@ from support import LESION_SLIDE, SAMPLES, cosines, feature_cohort, grid, read_c
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
-from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.commands.doctor import examine
 from napari_jigsaw_mil.devices import on_device, pick_device
 from napari_jigsaw_mil.encoders.networks import TileNetwork, build_backbone
 from napari_jigsaw_mil.encoders.runtimes import TorchEngine
+from napari_jigsaw_mil.extraction.cache import FeatureCache
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
-from napari_jigsaw_mil.pipeline.cache import FeatureCache
-from napari_jigsaw_mil.pipeline.doctor import examine
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.training.fit import Lesson, evaluate, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from support import read_csv
 
-from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.pipeline.reviews import FORMAT_VERSION, Judged, Reviews, Verdict
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.review.verdicts import FORMAT_VERSION, Judged, Reviews, Verdict
 
 V1 = Path(__file__).parent / "v1"
 SLIDE = Source("synthetic_53", Path("/slides/synthetic_53.tiff"))

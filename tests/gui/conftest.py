@@ -2,7 +2,7 @@ import pytest
 from support import feature_cohort
 
 import napari_jigsaw_mil as jm
-from napari_jigsaw_mil.pipeline.doctor import has_display
+from napari_jigsaw_mil.commands.doctor import has_display
 
 
 @pytest.fixture(scope="session")

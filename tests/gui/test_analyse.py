@@ -11,7 +11,7 @@ from PIL import Image
 from support import LESION_SLIDE, NORMAL_SLIDE, ROOT, SAMPLES, python, read_csv, write_tiff
 
 import napari_jigsaw_mil as jm
-from napari_jigsaw_mil.pipeline.doctor import has_display
+from napari_jigsaw_mil.commands.doctor import has_display
 from napari_jigsaw_mil.slides.synthetic import draw_slide, write_pyramid
 
 
@@ -98,7 +98,7 @@ def test_unusual_tiling_travels_with_the_model(ui, tmp_path):
 
 
 def test_one_hot_tile_far_from_the_origin_covers_exactly_its_pixels(ui, run):
-    from napari_jigsaw_mil.cohort.bag import Bag
+    from napari_jigsaw_mil.features.bag import Bag
     from napari_jigsaw_mil.gui.analyse.overlay import Look, Overlay
 
     levels = [np.broadcast_to(np.uint8(255), (200_000 >> n, 200_000 >> n, 3)) for n in range(9)]
@@ -274,7 +274,7 @@ def test_a_provisional_map_comes_first_and_stopping_keeps_the_work(
 ):
     from qtpy.QtCore import Qt
 
-    monkeypatch.setattr("napari_jigsaw_mil.pipeline.preview._FIRST_AFTER_S", 0.05)
+    monkeypatch.setattr("napari_jigsaw_mil.prediction.preview._FIRST_AFTER_S", 0.05)
     monkeypatch.setenv("JIGSAW_MIL_CACHE", str(tmp_path))
     write_pyramid(tmp_path / "big.tiff", draw_slide(1, (1400, 1400), 8, lesion=True)[0], 2)
     ui.open(tmp_path / "big.tiff")

@@ -13,9 +13,9 @@ from PIL import Image, ImageCms, ImageOps
 from support import GLASS, damage_tiles, tissue, write_tiff
 
 import napari_jigsaw_mil as jm
-from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import DamagedRegionError
 from napari_jigsaw_mil.gui.reader import slide_layer
+from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.slides.arrays import array_levels
 from napari_jigsaw_mil.slides.slide import Level, Slide
 

@@ -5,12 +5,12 @@ from PIL import Image
 from support import tissue, write_tiff
 
 from napari_jigsaw_mil import JigsawError, Progress, analyse, open_slide
-from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import ScaleError
-from napari_jigsaw_mil.pipeline import scans
-from napari_jigsaw_mil.pipeline.scans import Scan
+from napari_jigsaw_mil.extraction import tiler as scans
+from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.settings import Runtime, Tiling
-from napari_jigsaw_mil.slides.tiles import lattice_for
+from napari_jigsaw_mil.tiling.tiles import lattice_for
 
 
 @pytest.mark.parametrize(

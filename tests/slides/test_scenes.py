@@ -20,8 +20,8 @@ from support import (
 )
 
 import napari_jigsaw_mil as jm
-from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.gui.reader import slide_layer
+from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.slides.arrays import array_levels
 from napari_jigsaw_mil.slides.mosaic import SceneImage, lay_out
 from napari_jigsaw_mil.slides.slide import Slide

@@ -6,12 +6,12 @@ from support import SAMPLES, digit_cohort, feature_cohort, grid, python, read_cs
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.base import Architecture
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.training import store as stores
 from napari_jigsaw_mil.training.fit import Lesson, evaluate, fit
-from napari_jigsaw_mil.training.metrics import Scored
 
 
 def lesson_of(bags, targets, trained_on, **more):

@@ -11,12 +11,12 @@ from napari_jigsaw_mil.errors import JigsawError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from napari_jigsaw_mil.pipeline.runs import Run
+    from napari_jigsaw_mil.runs.run import Run
 
 
 def demo(out: str, no_gui: bool) -> int:
-    from napari_jigsaw_mil.pipeline.demo import demo
-    from napari_jigsaw_mil.pipeline.doctor import has_display
+    from napari_jigsaw_mil.commands.demo import demo
+    from napari_jigsaw_mil.commands.doctor import has_display
 
     with progress_bars() as progress:
         result = demo(out, progress=progress)
@@ -29,7 +29,7 @@ def demo(out: str, no_gui: bool) -> int:
 
 
 def view(slide: Path, model: Path | None) -> int:
-    from napari_jigsaw_mil.pipeline.doctor import has_display
+    from napari_jigsaw_mil.commands.doctor import has_display
 
     if not has_display():
         raise JigsawError(
@@ -44,7 +44,7 @@ def view(slide: Path, model: Path | None) -> int:
 
 
 def extract(**arguments: Any) -> int:
-    from napari_jigsaw_mil.pipeline.extract import extract
+    from napari_jigsaw_mil.commands.extract import extract
 
     with progress_bars() as progress:
         table = extract(**arguments, progress=progress)
@@ -52,7 +52,7 @@ def extract(**arguments: Any) -> int:
 
 
 def train(**arguments: Any) -> int:
-    from napari_jigsaw_mil.pipeline.train import train
+    from napari_jigsaw_mil.commands.train import train
 
     with progress_bars() as progress:
         run = train(**arguments, progress=progress)
@@ -63,7 +63,7 @@ def train(**arguments: Any) -> int:
 
 
 def compare(**arguments: Any) -> int:
-    from napari_jigsaw_mil.pipeline.train import compare
+    from napari_jigsaw_mil.commands.train import compare
 
     with progress_bars() as progress:
         comparison = compare(**arguments, progress=progress)
@@ -75,7 +75,7 @@ def compare(**arguments: Any) -> int:
 
 
 def predict(**arguments: Any) -> int:
-    from napari_jigsaw_mil.pipeline.predict import predict
+    from napari_jigsaw_mil.commands.predict import predict
 
     with progress_bars() as progress:
         table = predict(**arguments, progress=progress)
@@ -98,7 +98,7 @@ def encoders() -> int:
 
 
 def cache(cache: Path | None, clear: bool) -> int:
-    from napari_jigsaw_mil.pipeline.cache import FeatureCache
+    from napari_jigsaw_mil.extraction.cache import FeatureCache
 
     store = FeatureCache.at(cache)
     if clear:
@@ -108,8 +108,8 @@ def cache(cache: Path | None, clear: bool) -> int:
 
 
 def doctor(cache: Path | None) -> int:
-    from napari_jigsaw_mil.pipeline.cache import FeatureCache
-    from napari_jigsaw_mil.pipeline.doctor import examine
+    from napari_jigsaw_mil.commands.doctor import examine
+    from napari_jigsaw_mil.extraction.cache import FeatureCache
 
     for finding in examine(FeatureCache.at(cache)):
         mark = "!!" if finding.remedy else "ok"
@@ -129,7 +129,7 @@ def _print_run(run: "Run") -> None:
 
 
 def _report_slides(table: "pd.DataFrame", out: str) -> int:
-    from napari_jigsaw_mil.pipeline.notes import once_each
+    from napari_jigsaw_mil.runs.notes import once_each
 
     for line in once_each(zip(table["slide_id"], table["note"], strict=True)):
         say(line, error=True)

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.export.raster import outline
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.scene import Scene, scene_index
 from napari_jigsaw_mil.training.model import Prediction

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from napari_jigsaw_mil.evaluation.metrics import RESAMPLES
 from napari_jigsaw_mil.export.report import headline_metric
-from napari_jigsaw_mil.training.metrics import RESAMPLES
 
 Records = Mapping[str, Mapping[str, Any]]
 

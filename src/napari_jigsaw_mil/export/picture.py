@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
-from napari_jigsaw_mil.cohort.bag import Bag
-from napari_jigsaw_mil.export.plots import literal, png
+from napari_jigsaw_mil.evaluation.plots import literal, png
 from napari_jigsaw_mil.export.raster import Raster
 from napari_jigsaw_mil.export.shading import RESEARCH_USE, Shading, shade
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.scene import Scene
 from napari_jigsaw_mil.slides.overview import Overview
 from napari_jigsaw_mil.training.model import Dependency, Prediction

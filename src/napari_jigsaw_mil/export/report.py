@@ -15,12 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from napari_jigsaw_mil.export import plots
+from napari_jigsaw_mil.evaluation import plots
+from napari_jigsaw_mil.evaluation.metrics import Scored
 from napari_jigsaw_mil.export.redaction import Redactor
 from napari_jigsaw_mil.export.shading import RESEARCH_USE
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.training.fit import Epoch
-from napari_jigsaw_mil.training.metrics import Scored
 
 METRIC_NAMES = {
     "auc": "AUC",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from napari_jigsaw_mil import files
-from napari_jigsaw_mil.training.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import Scored
 
 MIXED_LABELS = "The slides differ in label, so they are not averaged. See each slide's result."
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from napari_jigsaw_mil.cohort.bag import Bag
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.scene import scene_index
 from napari_jigsaw_mil.training.model import Prediction
 

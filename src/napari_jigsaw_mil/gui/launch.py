@@ -24,8 +24,8 @@ def open_dock(viewer: Any, name: str) -> Any:
 
 def launch(slide: Path, model: Path | None) -> None:
     """Show a slide, analyse it if there is a model, and wait until napari is closed."""
-    from napari_jigsaw_mil.cohort.discovery import discover
     from napari_jigsaw_mil.gui.reader import slide_layer
+    from napari_jigsaw_mil.inputs.discovery import discover
 
     data, options, _ = slide_layer(discover(slide)[0])
     viewer = napari.Viewer()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from napari_jigsaw_mil import formats
-from napari_jigsaw_mil.cohort.discovery import Source
+from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.overview import read_area
@@ -88,7 +88,7 @@ def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None
 
 def sample() -> list[LayerData]:
     """The entry of napari's sample menu."""
-    from napari_jigsaw_mil.pipeline.samples import sample_slide
+    from napari_jigsaw_mil.commands.samples import sample_slide
 
     return _read(str(sample_slide()))
 

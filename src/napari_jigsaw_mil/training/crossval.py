@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from napari_jigsaw_mil.cohort.folds import TEST, Folds, inner_split
+from napari_jigsaw_mil.evaluation.calibration import Calibration, fit_calibration, ranking_scores
+from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.models.base import Architecture, Network
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Evaluation, Training
-from napari_jigsaw_mil.training.calibration import Calibration, fit_calibration, ranking_scores
 from napari_jigsaw_mil.training.fit import Epoch, Lesson, evaluate, fit
-from napari_jigsaw_mil.training.metrics import Scored
+from napari_jigsaw_mil.training.folds import TEST, Folds, inner_split
 from napari_jigsaw_mil.training.model import combine_folds
 from napari_jigsaw_mil.training.model_file import (
     read_tensors,
@@ -21,7 +22,6 @@ from napari_jigsaw_mil.training.model_file import (
     under,
     write_tensors,
 )
-from napari_jigsaw_mil.training.novelty import Novelty
 from napari_jigsaw_mil.training.store import BagStore
 
 

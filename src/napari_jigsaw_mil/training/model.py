@@ -8,16 +8,16 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from napari_jigsaw_mil.cohort.bag import Bag, Provenance
-from napari_jigsaw_mil.cohort.signatures import Signature, Signatures
 from napari_jigsaw_mil.devices import on_device
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.evaluation.calibration import Calibration
+from napari_jigsaw_mil.evaluation.novelty import Novelty
+from napari_jigsaw_mil.features.bag import Bag, Provenance
+from napari_jigsaw_mil.features.signatures import Signature, Signatures
 from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.training.calibration import Calibration
-from napari_jigsaw_mil.training.novelty import Novelty
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from safetensors import SafetensorError, safe_open
 
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.cohort.bag import Provenance
-from napari_jigsaw_mil.cohort.encoder_names import from_format_1
-from napari_jigsaw_mil.cohort.signatures import Signatures
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.evaluation.calibration import Calibration
+from napari_jigsaw_mil.evaluation.novelty import Novelty
+from napari_jigsaw_mil.features.bag import Provenance
+from napari_jigsaw_mil.features.encoder_names import from_format_1
+from napari_jigsaw_mil.features.signatures import Signatures
 from napari_jigsaw_mil.models.base import Architecture, Network, build_network
-from napari_jigsaw_mil.training.calibration import Calibration
 from napari_jigsaw_mil.training.model import Model
-from napari_jigsaw_mil.training.novelty import Novelty
 
 FORMAT_VERSION = 2
 MODEL_NAME = "model.safetensors"

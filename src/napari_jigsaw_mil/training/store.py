@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_jigsaw_mil.cohort.bag import Bag
 from napari_jigsaw_mil.devices import pick_device
+from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.batch import Batch, Cells
 
 # Past this, files are read again: the system's own cache holds them, and gives way when it must.

@@ -10,8 +10,8 @@ from napari.utils.colormaps import DirectLabelColormap
 from napari_jigsaw_mil.gui.placement import add_quietly, discard, placed, to_level_0
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.area import Area
-    from napari_jigsaw_mil.slides.tissue import Tissue
+    from napari_jigsaw_mil.prediction.area import Area
+    from napari_jigsaw_mil.tiling.tissue import Tissue
 
 TISSUE, INK = 1, 2
 _COLOURS = {None: "transparent", TISSUE: "#009e73", INK: "#e69f00"}
@@ -98,7 +98,7 @@ class AreaLayers:
 
     def area(self) -> "Area | None":
         """Return the user's changes, if there are any. A layer that they deleted has none."""
-        from napari_jigsaw_mil.pipeline.area import drawn_area
+        from napari_jigsaw_mil.prediction.area import drawn_area
 
         painted = self.mask.data == TISSUE if self.mask in self.viewer.layers else self._found.mask
         keep, drop = (self._polygons(self.shapes.get(kind)) for kind in _SHAPES)

@@ -21,7 +21,7 @@ from napari_jigsaw_mil.progress import Note, Progress, Step
 from napari_jigsaw_mil.settings import Predicting, Runtime
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.analysis import Analysis
+    from napari_jigsaw_mil.prediction.analysis import Analysis
 
 _SETTLE_MS = 700
 _NO_SCALE = {"slide_mpp": "", "training_mpp": "", "native": False}
@@ -97,8 +97,8 @@ class AnalyseDock(Dock):
     def _on_event(self, event: Any) -> None:
         if self._running is None or isinstance(event, Step):
             return
-        from napari_jigsaw_mil.pipeline.preview import Preview
-        from napari_jigsaw_mil.slides.tissue import Tissue
+        from napari_jigsaw_mil.prediction.preview import Preview
+        from napari_jigsaw_mil.tiling.tissue import Tissue
 
         state, choice = self._running
         if isinstance(event, Note):
@@ -156,5 +156,5 @@ def _import_core(_progress: Progress) -> None:
     """Load torch and TIAToolbox while the user is still choosing."""
     for name in ("cv2", "openslide"):  # First, so that opening a slide never waits for the rest.
         import_cleanly(name)
-    importlib.import_module("napari_jigsaw_mil.pipeline.predict")
+    importlib.import_module("napari_jigsaw_mil.commands.predict")
     importlib.import_module("napari_jigsaw_mil.slides.toolbox").reader_class("OpenSlideWSIReader")

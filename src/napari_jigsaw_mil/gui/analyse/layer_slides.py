@@ -12,9 +12,9 @@ import numpy as np
 from napari.layers import Image
 
 from napari_jigsaw_mil import formats
-from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.reader import SOURCE_KEY
+from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Predicting, Runtime
 from napari_jigsaw_mil.slides.arrays import array_levels
@@ -23,8 +23,8 @@ from napari_jigsaw_mil.slides.scale import judge_scale
 from napari_jigsaw_mil.slides.slide import Slide
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.analysis import Analysis
-    from napari_jigsaw_mil.pipeline.area import Area
+    from napari_jigsaw_mil.prediction.analysis import Analysis
+    from napari_jigsaw_mil.prediction.area import Area
     from napari_jigsaw_mil.training.model import Model
 
 _NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
@@ -74,11 +74,11 @@ class LayerSlide:
         progress: Progress,
     ) -> "Analysis":
         """Load a model and score the slide, showing provisional results on the way."""
-        from napari_jigsaw_mil.pipeline.analysis import analyse_bag, analyse_source
-        from napari_jigsaw_mil.pipeline.fitting import scan_bag
-        from napari_jigsaw_mil.pipeline.predict import ready_model
-        from napari_jigsaw_mil.pipeline.scans import Scan
-        from napari_jigsaw_mil.pipeline.spreading import check_devices
+        from napari_jigsaw_mil.commands.predict import ready_model
+        from napari_jigsaw_mil.extraction.tiler import Scan
+        from napari_jigsaw_mil.parallel.mapping import check_devices
+        from napari_jigsaw_mil.prediction.analysis import analyse_bag, analyse_source
+        from napari_jigsaw_mil.prediction.model_inputs import scan_bag
 
         check_devices(runtime, progress)
         model = ready_model(load(), runtime)

@@ -15,7 +15,7 @@ from napari_jigsaw_mil.gui.analyse.stage import SlideState
 from napari_jigsaw_mil.gui.dock import Dock
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.analysis import Analysis
+    from napari_jigsaw_mil.prediction.analysis import Analysis
 
 _TURN_MS = 40
 
@@ -117,7 +117,7 @@ class Outcome(QWidget):
             canvas.caption(self.viewer, "" if tile is None else overlay.describe(tile, column))
 
     def _export_csv(self) -> None:
-        from napari_jigsaw_mil.pipeline.predict import write_prediction
+        from napari_jigsaw_mil.commands.predict import write_prediction
 
         analysis = self._analysis
         if analysis and (path := parts.ask_csv(self, f"{Path(analysis.slide_id).name}.csv")):

@@ -19,8 +19,8 @@ from napari_jigsaw_mil.gui.placement import (
 )
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.analysis import Analysis
-    from napari_jigsaw_mil.pipeline.preview import Preview
+    from napari_jigsaw_mil.prediction.analysis import Analysis
+    from napari_jigsaw_mil.prediction.preview import Preview
     from napari_jigsaw_mil.training.model import Dependency, Prediction
 
 PARTNERS = 6

@@ -21,12 +21,12 @@ from napari_jigsaw_mil.gui.parts import button
 from napari_jigsaw_mil.gui.placement import discard
 from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.reader import LayerData, slide_layer
-from napari_jigsaw_mil.pipeline.reviews import Reviews
 from napari_jigsaw_mil.progress import Note, Progress
+from napari_jigsaw_mil.review.verdicts import Reviews
 from napari_jigsaw_mil.settings import Labelling
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.runs import Run
+    from napari_jigsaw_mil.runs.run import Run
 
 _ADVANCED = (
     *("slide_mpp", "training_mpp", "native", "target", "classes", "sheet", "encoding", "id_column"),
@@ -113,7 +113,7 @@ class CohortDock(Dock):
         labelling = Labelling.pick(self.form.values())
 
         def work(_progress: Progress) -> list[str]:
-            from napari_jigsaw_mil.cohort.tables import column_names
+            from napari_jigsaw_mil.tables.table import column_names
 
             return column_names(labelling)
 
@@ -128,7 +128,7 @@ class CohortDock(Dock):
         options = self.form.submit()
 
         def work(progress: Progress) -> Any:
-            from napari_jigsaw_mil.pipeline.predict import predict
+            from napari_jigsaw_mil.commands.predict import predict
 
             return predict(model, folder, progress=progress, **options)
 
@@ -170,7 +170,7 @@ class CohortDock(Dock):
         """List a run's held-out results, worst errors first."""
 
         def work(_progress: Progress) -> "Run":
-            from napari_jigsaw_mil.pipeline.runs import load_run
+            from napari_jigsaw_mil.runs.run import load_run
 
             return load_run(folder)
 
@@ -238,7 +238,7 @@ class CohortDock(Dock):
 
 
 def _run_files(folder: Path) -> list[Path]:
-    from napari_jigsaw_mil.pipeline.runs import RUN_FILES
+    from napari_jigsaw_mil.runs.run import RUN_FILES
 
     return [folder / name for name in RUN_FILES]
 

@@ -37,7 +37,7 @@ class Summary(QWidget):
 
     def present(self, table: Any) -> None:
         """Sum up the table that ``predict`` returned."""
-        from napari_jigsaw_mil.pipeline.notes import once_each
+        from napari_jigsaw_mil.runs.notes import once_each
 
         metrics = table.attrs.get("metrics", {})
         counts = [f"{count} {status}" for status, count in table["status"].value_counts().items()]

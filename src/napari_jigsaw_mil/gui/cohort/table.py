@@ -7,12 +7,12 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QAbstractItemView, QTableWidget, QTableWidgetItem
 
-from napari_jigsaw_mil.cohort.discovery import Source
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.choices import ModelChoice
 from napari_jigsaw_mil.gui.parts import tooltip
 from napari_jigsaw_mil.gui.titles import with_titles
-from napari_jigsaw_mil.pipeline.reviews import Judged, Reviews
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.review.verdicts import Judged, Reviews
 
 _WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 44, "Label": 54, "Review": 60, "Note": 400}
 _TRAINED_ON = QColor(230, 159, 0, 60)

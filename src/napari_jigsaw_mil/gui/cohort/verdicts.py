@@ -9,7 +9,7 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.cohort.table import Entry
 from napari_jigsaw_mil.gui.parts import Text, button, tooltip
-from napari_jigsaw_mil.pipeline.reviews import Verdict
+from napari_jigsaw_mil.review.verdicts import Verdict
 
 
 class VerdictPanel(QWidget):

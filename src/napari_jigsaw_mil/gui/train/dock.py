@@ -147,7 +147,7 @@ class TrainDock(Dock):
 
 
 def _draw_curves(epochs: list[Any], axes: Any) -> None:
-    from napari_jigsaw_mil.export.plots import learning_curves
+    from napari_jigsaw_mil.evaluation.plots import learning_curves
 
     learning_curves(axes, epochs)
 

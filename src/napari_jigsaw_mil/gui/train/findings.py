@@ -55,7 +55,7 @@ class Findings(QWidget):
         self.estimate.say(self.estimate.text().replace(_CHECKING, ""))
 
     def _on_finding(self, event: object) -> None:
-        from napari_jigsaw_mil.pipeline import survey
+        from napari_jigsaw_mil.commands import check as survey
 
         match event:
             case survey.Columns(names):

@@ -8,15 +8,15 @@ from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QWidget
 
-from napari_jigsaw_mil.cohort.matching import listing
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.charts import Chart
 from napari_jigsaw_mil.gui.launch import open_dock
 from napari_jigsaw_mil.gui.parts import Text, button
+from napari_jigsaw_mil.labels.matching import listing
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.runs import Run
-    from napari_jigsaw_mil.pipeline.train import Comparison
+    from napari_jigsaw_mil.commands.train import Comparison
+    from napari_jigsaw_mil.runs.run import Run
 
 _IN_REPORT_ONLY = {"Brier score", "Balanced accuracy", "Precision"}
 
@@ -48,7 +48,7 @@ class Outcome(QWidget):
         return self.runs[self.trained.currentIndex()]
 
     def present(self, result: "Run | Comparison") -> None:
-        from napari_jigsaw_mil.pipeline.runs import Run
+        from napari_jigsaw_mil.runs.run import Run
 
         compared = not isinstance(result, Run)
         if isinstance(result, Run):
@@ -64,7 +64,7 @@ class Outcome(QWidget):
     def _show_run(self, index: int) -> None:
         if index < 0:
             return
-        from napari_jigsaw_mil.export import plots
+        from napari_jigsaw_mil.evaluation import plots
         from napari_jigsaw_mil.export.report import metric_rows
 
         run = self._run

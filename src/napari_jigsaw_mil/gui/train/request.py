@@ -6,13 +6,13 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from napari_jigsaw_mil.pipeline.workspace import Workspace
 from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.runs.workspace import Workspace
 from napari_jigsaw_mil.verbs import command_line
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.pipeline.runs import Run
-    from napari_jigsaw_mil.pipeline.train import Comparison
+    from napari_jigsaw_mil.commands.train import Comparison
+    from napari_jigsaw_mil.runs.run import Run
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Request:
         return command_line("compare", [self.folder], self.out, options)
 
     def run(self, progress: Progress) -> "Run | Comparison":
-        from napari_jigsaw_mil.pipeline.train import compare, train
+        from napari_jigsaw_mil.commands.train import compare, train
 
         options = {"progress": progress, **self.options}
         if len(self.models) == 1:
@@ -38,7 +38,7 @@ class Request:
         return compare(self.folder, self.out, self.models, **options)
 
     def survey(self, progress: Progress) -> None:
-        from napari_jigsaw_mil.pipeline.survey import survey
+        from napari_jigsaw_mil.commands.check import survey
 
         survey(self.folder, self.models, self.options, progress)
 

@@ -1,1 +1,0 @@
-"""Inputs, feature files, label tables and folds."""

@@ -1,0 +1,61 @@
+"""Settle what will be trained, and refuse what cannot be, before any slide is encoded."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from napari_jigsaw_mil.catalogue import find_encoder
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.features.feature_file import read_features
+from napari_jigsaw_mil.models.base import Architecture, build_network
+from napari_jigsaw_mil.runs import idle_options
+from napari_jigsaw_mil.runs.cohort import Cohort
+from napari_jigsaw_mil.settings import Tiling, Training
+
+
+def architecture_for(
+    cohort: Cohort, training: Training, features: int, tiling: Tiling | None
+) -> Architecture:
+    """Return the network that settings ask for, sized for a cohort."""
+    entry = tiling and find_encoder(tiling.encoder)
+    return Architecture(
+        name=training.model,
+        features=features,
+        outputs=len(cohort.classes) or 1,
+        width=training.width,
+        layout=training.layout,
+        pooling=training.pooling,
+        encoder=tiling.encoder if tiling and entry and entry.trained else None,
+        instance_norm=training.instance_norm,
+    )
+
+
+def check_plan(cohort: Cohort, models: Sequence[str], options: Mapping[str, Any]) -> Tiling | None:
+    """Refuse idle options and models that cannot do the task. Return the tiling, if it is known."""
+    tiling, training = _tiling_of(cohort, options), Training.pick(options)
+    pixels = 3 * tiling.tile_px**2 if tiling else 0
+    networks = []
+    for name in models:
+        architecture = architecture_for(cohort, replace(training, model=name), 8, tiling)
+        if architecture.encoder:
+            architecture = replace(architecture, features=pixels)
+        networks.append(network := build_network(architecture))
+        if not (network.additive or cohort.classes):
+            raise JigsawError(f"{name} counts votes for classes, so it cannot do regression.")
+    idle_options.refuse_idle_training(training, networks)
+    return tiling
+
+
+def _tiling_of(cohort: Cohort, options: Mapping[str, Any]) -> Tiling | None:
+    if any(member.source.slide for member in cohort.members):
+        idle_options.refuse_idle_tiling(options)
+        return Tiling.pick(options)
+    for member in cohort.members:
+        made = None
+        with suppress(JigsawError, OSError):  # It is reported when all are read.
+            made = read_features(member.source.path).provenance
+        if made:
+            idle_options.refuse_tiling_of_features(options, made)
+            return made.recipe.tiling if made.recipe else None
+    return None

@@ -1,0 +1,261 @@
+"""``predict`` and ``analyse``: apply a model to slides."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from napari_jigsaw_mil.devices import pick_device
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.export.tables import probability_columns, write_csv
+from napari_jigsaw_mil.features.bag import Bag
+from napari_jigsaw_mil.files import StrPath
+from napari_jigsaw_mil.inputs.discovery import Inventory, Source, discover, take_inventory
+from napari_jigsaw_mil.inputs.side_files import is_heatmap
+from napari_jigsaw_mil.labels.labelling import Member, label_slides
+from napari_jigsaw_mil.parallel.mapping import Outcome, check_devices, each_slide
+from napari_jigsaw_mil.prediction.analysis import SAME_SLIDE, Analysis, analyse_source
+from napari_jigsaw_mil.prediction.area import annotated_area, region_files
+from napari_jigsaw_mil.prediction.external import (
+    add_labels,
+    label_for_model,
+    patient_table,
+    score_cohort,
+)
+from napari_jigsaw_mil.prediction.model_inputs import source_bag
+from napari_jigsaw_mil.prediction.output_files import PredictionFiles
+from napari_jigsaw_mil.prediction.overlap import (
+    SAME_PATIENT,
+    TrainingRecord,
+    overlap_notes,
+    run_of,
+)
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.runs.idle_options import refuse_idle_prediction
+from napari_jigsaw_mil.runs.run import RUN_FILES, Run
+from napari_jigsaw_mil.settings import Labelling, Predicting, Runtime
+from napari_jigsaw_mil.training.model import Model
+from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
+from napari_jigsaw_mil.verbs import check_names
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """An event: one slide of a batch is done."""
+
+    source: Source
+    row: Row
+
+
+def ready_model(model: StrPath | Model | Run, runtime: Runtime) -> Model:
+    """Return a model on the device that the settings ask for."""
+    model = model.folder if isinstance(model, Run) else model
+    loaded = model if isinstance(model, Model) else load_model(model)
+    device = pick_device(runtime.device)
+    return loaded if loaded.device == device else loaded.to(device)
+
+
+def analyse(
+    model: StrPath | Model | Run,
+    slide: StrPath,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Analysis:
+    """Score one slide or feature file, and keep its maps.
+
+    Parameters
+    ----------
+    model
+        A model file, a run or its folder, or a loaded model.
+    slide
+        A slide, an image or a feature file.
+    progress, **options
+        As for `predict`, less the options that name outputs.
+    """
+    check_names("analyse", options)
+    sources, runtime, settings = discover(slide), Runtime.pick(options), Predicting.pick(options)
+    if len(sources) > 1:
+        raise JigsawError(f"{slide} holds {len(sources)} slides. Use predict, or give one.")
+    source = label_slides(sources, Labelling.pick(options), None).members[0].source
+    placed = bool(settings.tile_size or settings.features_mpp or runtime.slide_mpp or source.mpp)
+    progress = progress or Progress()
+    check_devices(runtime, progress)
+    loaded = ready_model(model, runtime)
+    refuse_idle_prediction(settings, runtime, loaded.provenance, sources)
+    return analyse_source(loaded, source, runtime, settings, progress, needs_places=placed)
+
+
+def predict(
+    model: StrPath | Model | Run,
+    inputs: StrPath | Iterable[StrPath],
+    out: StrPath | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Score slides. One that fails gets a row with the reason, and the rest go on.
+
+    Parameters
+    ----------
+    model
+        A model file, a run or its folder, or a loaded model. It decides tiling and encoder.
+    inputs
+        Slides, images, feature files, or folders of them.
+    out
+        A CSV file to write. With labels, ``<out>.metrics.json`` is written beside it.
+    progress
+        Receives progress and notes, and can cancel.
+    **options
+        The options of ``jigsaw-mil predict``, such as ``maps="maps"``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per input. With labels, its ``attrs["metrics"]`` scores the cohort, less the slides
+        and patients that the model was trained on.
+    """
+    check_names("predict", options)
+    progress = progress or Progress()
+    runtime, settings = Runtime.pick(options), Predicting.pick(options)
+    check_devices(runtime, progress)
+    # On a cluster, each worker puts the model on its own device.
+    loaded = ready_model(model, replace(runtime, device="cpu") if runtime.scheduler else runtime)
+    inventory, labelling, run = take_inventory(inputs), Labelling.pick(options), run_of(model)
+    refuse_idle_prediction(settings, runtime, loaded.provenance, inventory.sources)
+    read = [*inventory.files(), *labelling.tables, runtime.weights, *_model_files(model, run)]
+    read += _region_files(inventory.sources, settings.regions)
+    outputs = PredictionFiles(Path(out).expanduser() if out else None, settings, runtime.overwrite)
+    outputs.check(inventory.sources, [*read, *_previews(inventory)], loaded.identifier)
+    labelled = label_for_model(loaded, inventory.sources, labelling)
+    for note in [*inventory.notes(), *labelled.notes]:
+        progress.note(note)
+    members = labelled.members
+    table = _predict_all(loaded, TrainingRecord.of(run), members, runtime, settings, progress)
+
+    def bag_of(source: Source) -> Bag:
+        area = annotated_area(source, settings.regions)
+        return source_bag(loaded, source, runtime, settings, progress, area)
+
+    patients = None
+    if settings.patients or loaded.patient_bags:
+        patients = patient_table(loaded, table, members, bag_of, progress)
+    if loaded.patient_bags and not settings.patients:
+        progress.note(
+            "This model was trained on a bag per patient: --patients FILE writes those predictions."
+        )
+    scored = patients if loaded.patient_bags and patients is not None else table
+    if metrics := score_cohort(loaded, scored, labelled.target):
+        table.attrs["metrics"] = metrics
+    for note in overlap_notes(loaded, run, scored, is_scored=metrics is not None):
+        progress.note(note)
+    outputs.write(table, patients, metrics)
+    return table
+
+
+def _model_files(model: StrPath | Model | Run, run: Run | None) -> list[Path]:
+    if run:
+        return [run.folder / name for name in RUN_FILES]
+    if isinstance(model, Model | Run):
+        return []
+    return [path := Path(model).expanduser(), path / MODEL_NAME]
+
+
+def _region_files(sources: Sequence[Source], regions: Path | None) -> list[Path]:
+    if regions and not (regions.is_dir() or (regions.exists() and len(sources) == 1)):
+        raise JigsawError(
+            "--regions must be a GeoJSON file for one slide, or a folder with one for each slide."
+        )
+    return [path for source in sources for path in region_files(source, regions)]
+
+
+def _previews(inventory: Inventory) -> list[Path]:
+    """Return the user's thumbnails and masks, which have the names of heatmaps."""
+    return [path for path in inventory.images_passed_over if not is_heatmap(path)]
+
+
+def write_prediction(analysis: Analysis, path: Path) -> None:
+    """Write one slide's result as ``predict`` would, to a place that the user has confirmed."""
+    write_csv(pd.DataFrame([_row(analysis)]), path, overwrite=True)
+
+
+def _predict_all(
+    model: Model,
+    trained: TrainingRecord,
+    members: list[Member],
+    runtime: Runtime,
+    options: Predicting,
+    progress: Progress,
+) -> pd.DataFrame:
+    """Return a row per slide, with the same columns whatever failed."""
+    one, rows = partial(_predict_one, model, runtime, options), []
+    # A model knows whole slides by their features. Otherwise their files are compared.
+    by_file = model.training_slides is None or options.regions is not None
+    outcomes = each_slide(one, [member.source for member in members], runtime, progress)
+    for outcome, member in zip(outcomes, members, strict=True):
+        rows.append(row := outcome.result or _failed_row(outcome, model))
+        if by_file and trained.has_file(member.source.path):
+            _mark(row, SAME_SLIDE)
+        if trained.has_patient(member):
+            _mark(row, SAME_PATIENT)
+        label = {} if member.label is None else {"label": member.label}
+        progress.show(Predicted(member.source, row | label))
+    seen = {m.patient for m, row in zip(members, rows, strict=True) if row["in_training"]}
+    for member, row in zip(members, rows, strict=True):
+        if member.patient and member.patient in seen:
+            _mark(row, SAME_PATIENT)
+    first = ["slide_id", "status", "prediction", *probability_columns(model.classes)]
+    rest = ["uncertainty", "unlike_training", "in_training", "n_tiles", "model", "note"]
+    table = pd.DataFrame(rows, columns=[*first, *rest])
+    add_labels(table, members)
+    return table
+
+
+def _failed_row(outcome: Outcome[Row], model: Model) -> Row:
+    return {
+        "slide_id": outcome.source.slide_id,
+        "status": outcome.status,
+        "in_training": False,
+        "n_tiles": 0,
+        "model": model.identifier,
+        "note": outcome.note,
+    }
+
+
+def _mark(row: Row, note: str) -> None:
+    if not row["in_training"]:
+        row.update(in_training=True, note=f"{row['note']} {note}".strip())
+
+
+def _predict_one(
+    model: Model, runtime: Runtime, options: Predicting, source: Source, progress: Progress
+) -> Row:
+    model, maps = ready_model(model, runtime), options.maps
+    analysis = analyse_source(model, source, runtime, options, progress, needs_places=bool(maps))
+    if maps:
+        analysis.save_maps(
+            maps, annotation_store=options.annotation_store, overwrite=runtime.overwrite
+        )
+    return _row(analysis)
+
+
+def _row(analysis: Analysis) -> Row:
+    prediction = analysis.prediction
+    probabilities = prediction.probabilities.values()
+    return {
+        "slide_id": analysis.slide_id,
+        "status": "ok",
+        "prediction": prediction.label,
+        **dict(zip(probability_columns(prediction.classes), probabilities, strict=True)),
+        "uncertainty": prediction.uncertainty,
+        "unlike_training": prediction.unfamiliar,
+        "in_training": SAME_SLIDE in analysis.notes,
+        "n_tiles": len(analysis.bag),
+        "model": analysis.model.identifier,
+        "note": " ".join(analysis.notes),
+    }

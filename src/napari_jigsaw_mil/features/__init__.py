@@ -1,0 +1,1 @@
+"""Bags of features, and their files."""

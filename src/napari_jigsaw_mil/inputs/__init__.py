@@ -1,0 +1,1 @@
+"""Find the slides among a user's files."""

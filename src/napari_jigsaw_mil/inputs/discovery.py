@@ -1,0 +1,173 @@
+"""Find the slides and feature files among a user's inputs, and name them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from napari_jigsaw_mil import formats
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.files import StrPath
+from napari_jigsaw_mil.inputs.side_files import side_files
+from napari_jigsaw_mil.inputs.walking import Found, walk
+
+
+@dataclass(frozen=True)
+class Source:
+    """One slide: its image, its stored features, or both.
+
+    Attributes
+    ----------
+    folders
+        The sub-folders between the input folder and the file.
+    mpp
+        The slide's scale according to a table, which overrides the file's.
+    points
+        Level-0 (x, y) to centre tiles on, according to a table.
+    """
+
+    slide_id: str
+    slide: Path | None
+    features: Path | None = None
+    folders: tuple[str, ...] = ()
+    mpp: float | None = None
+    points: tuple[tuple[float, float], ...] | None = None
+
+    @property
+    def path(self) -> Path:
+        """The slide, or else the feature file."""
+        path = self.slide or self.features
+        if path is None:
+            raise ValueError("A source needs a slide or features.")
+        return path
+
+    @property
+    def stem(self) -> str:
+        """The file's name without its suffix."""
+        return formats.strip_suffix(self.path.name)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """Every file under the inputs: it is in ``sources``, one of their ``parts``, or passed over.
+
+    Attributes
+    ----------
+    parts
+        For a slide that is stored in several files, the others.
+    passed_over
+        Each file that is not an input, with the reason.
+    images_passed_over
+        Those of them that are images or feature files.
+    """
+
+    roots: list[Path]
+    sources: list[Source]
+    parts: dict[Path, tuple[Path, ...]] = field(default_factory=dict)
+    passed_over: dict[Path, str] = field(default_factory=dict)
+    images_passed_over: list[Path] = field(default_factory=list)
+
+    def files(self) -> list[Path]:
+        """Return the files that are read."""
+        own = [path for s in self.sources for path in (s.slide, s.features) if path]
+        return own + [part for parts in self.parts.values() for part in parts]
+
+    def notes(self) -> list[str]:
+        """Say which files looked like inputs, and were not taken as such."""
+        if not (paths := self.images_passed_over):
+            return []
+        first = f"{paths[0].name}: {self.passed_over[paths[0]]}"
+        if len(paths) == 1:
+            return [f"One file is passed over. {first}"]
+        return [f"{len(paths):,} files that accompany the slides are passed over, such as {first}"]
+
+
+def take_inventory(inputs: StrPath | Iterable[StrPath]) -> Inventory:
+    """Search files and folders recursively. Each slide is listed once."""
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    roots = [Path(os.path.abspath(Path(path).expanduser())) for path in given]  # noqa: PTH100
+    everything: dict[Path, Found] = {}
+    for root in roots:
+        if not (root.exists() or root.is_symlink()):
+            raise JigsawError(f"{root} does not exist.")
+        for found in walk(root):
+            everything.setdefault(found.path, found)
+    beside = side_files(list(everything.values()))
+    for root in roots:  # A file that was named is always an input.
+        beside.pop(root, None)
+    others = {path: found.reason for path, found in everything.items() if found.kind == "other"}
+    passed_over = others | beside
+    taken = [found for path, found in everything.items() if path not in passed_over]
+    if not taken:
+        raise JigsawError(
+            f"Found no slides, images or feature files in {', '.join(map(str, roots))}."
+        )
+    return Inventory(
+        roots=roots,
+        sources=_named(_paired([_source(found) for found in taken])),
+        parts={found.path: found.parts for found in taken if found.parts},
+        passed_over=passed_over,
+        images_passed_over=list(beside),
+    )
+
+
+def discover(inputs: StrPath | Iterable[StrPath]) -> list[Source]:
+    """List the slides in files and folders."""
+    return take_inventory(inputs).sources
+
+
+def _source(found: Found) -> Source:
+    folders = found.path.parts[len(found.root.parts) : -1]
+    if formats.is_feature_file(found.path):
+        return Source("", None, found.path, folders)
+    return Source("", found.path, None, folders)
+
+
+def _paired(sources: list[Source]) -> list[Source]:
+    """Join a slide and its feature file: by name, and among namesakes by their folder's name."""
+    paired = []
+    for group in _groups(sources, [source.stem for source in sources]):
+        folders = [source.path.parent.name for source in group]
+        for pair in [group] if len(group) == 2 else _groups(group, folders):
+            slides = [source for source in pair if source.slide]
+            if len(pair) == 2 and len(slides) == 1:
+                paired.append(replace(slides[0], features=pair[0].features or pair[1].features))
+            else:
+                paired.extend(pair)
+    return paired
+
+
+def _named(sources: list[Source]) -> list[Source]:
+    """Name slides by their stems, adding suffixes and folders only where two would collide."""
+    named = []
+    for group in _groups(sources, [source.stem for source in sources]):
+        folders = [source.path.parent for source in group]
+        parts = [
+            (*s.path.parent.parts[1:], s.stem if folders.count(s.path.parent) == 1 else s.path.name)
+            for s in group
+        ]
+        for depth in range(1, max(map(len, parts)) + 1):
+            names = ["/".join(part[-depth:]) for part in parts]
+            if len({name.casefold() for name in names}) == len(names):
+                break
+        else:  # They differ by letter case or drive alone.
+            names = [f"{source.stem} ({number})" for number, source in enumerate(group, 1)]
+        named += [
+            replace(source, slide_id=_inert(name))
+            for source, name in zip(group, names, strict=True)
+        ]
+    return named
+
+
+def _inert(name: str) -> str:
+    """Keep a name such as ``...svs`` from standing for a parent folder, and make it encodable."""
+    parts = name.encode(errors="backslashreplace").decode().split("/")
+    return "/".join(part if part.strip(".") else f"_{part}" for part in parts)
+
+
+def _groups(sources: Sequence[Source], keys: Sequence[str]) -> Iterable[list[Source]]:
+    groups = defaultdict(list)
+    for source, key in zip(sources, keys, strict=True):
+        groups[key.casefold()].append(source)
+    return groups.values()

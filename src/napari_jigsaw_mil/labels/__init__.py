@@ -1,0 +1,1 @@
+"""Give each slide its label and patient."""

@@ -1,0 +1,246 @@
+"""Give each slide its label, patient and scale, from folders and tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.labels import label_values, patients
+from napari_jigsaw_mil.labels.classes import class_key
+from napari_jigsaw_mil.labels.joining import Joined
+from napari_jigsaw_mil.labels.label_column import free_columns, infer_target, target_for_model
+from napari_jigsaw_mil.labels.matching import Match
+from napari_jigsaw_mil.labels.slide_index import SlideIndex
+from napari_jigsaw_mil.options import split_names
+from napari_jigsaw_mil.settings import PLAUSIBLE_MPP, Evaluation, Labelling
+from napari_jigsaw_mil.tables.headers import MPP_HEADER
+from napari_jigsaw_mil.tables.table import Table, fold, is_missing, is_unknown
+
+
+@dataclass(frozen=True)
+class Member:
+    """A slide of a cohort.
+
+    Attributes
+    ----------
+    label
+        Text for classes, and a number for regression.
+    links
+        Every identifier of the slide's patient or case. Slides that share one are one patient.
+    label_from, patient_from
+        Where each came from, in words. Without a label, ``label_from`` says why there is none.
+    """
+
+    source: Source
+    label: str | float | None = None
+    patient: str | None = None
+    group: str | None = None
+    split: str | None = None
+    links: tuple[str, ...] = ()
+    label_from: str = ""
+    patient_from: str = ""
+
+    @property
+    def patient_id(self) -> str:
+        """The patient, or the slide itself where none is known."""
+        return self.patient or self.source.slide_id
+
+
+@dataclass
+class Labelled:
+    """Every slide found, with the target's name and the choices made on the way."""
+
+    members: list[Member]
+    target: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def rows(
+        self,
+        match: Match,
+        column: str,
+        same: Callable[[str], str],
+        is_empty: Callable[[str], bool] = is_missing,
+    ) -> dict[int, int]:
+        """Return, for each member that has a value in a column, the row that holds it."""
+        rows = {
+            n: match.row_of(self.members[n].source, n, column, same, is_empty) for n in match.rows
+        }
+        return {number: row for number, row in sorted(rows.items()) if row is not None}
+
+    def update(self, number: int, **changes: Any) -> None:
+        """Change what is known of one member."""
+        self.members[number] = replace(self.members[number], **changes)
+
+    def take_names(self, match: Match, column: str, attribute: str) -> None:
+        """Copy groups or splits, each in its first spelling."""
+        spellings: dict[str, str] = {}
+        for number, row in self.rows(match, column, fold).items():
+            cell = match.table.columns[column][row]
+            self.update(number, **{attribute: spellings.setdefault(fold(cell), cell)})
+
+    def take_scales(self, match: Match, column: str) -> None:
+        match.table.check_calculated(column)
+        self.notes.append(f"Slide scales come from the column {column!r}.")
+        for number, row in self.rows(match, column, class_key, is_unknown).items():
+            mpp = _scale(match.table, column, row)
+            self.update(number, source=replace(self.members[number].source, mpp=mpp))
+
+    def take_points(self, match: Match) -> None:
+        table = match.table
+        x, y = table.column("x"), table.column("y")
+        table.check_calculated(x)
+        table.check_calculated(y)
+        for number, member in enumerate(self.members):
+            rows = match.rows.get(number, [])
+            points = tuple((table.number(x, row), table.number(y, row)) for row in rows)
+            self.update(number, source=replace(member.source, points=points))
+
+    def keep_with_row_above(
+        self, identifier: patients.Identifier, match: Match, known: set[int]
+    ) -> None:
+        """Link slides whose patient may be in a merged cell. As that is not sure, none is named."""
+        count = 0
+        for row, top in patients.rows_under(identifier).items():
+            unnamed = [n for n in match.slides.get(row, []) if n not in known]
+            link = f"row:{match.table.name}:{identifier.header}:{top}"
+            origin = f"none in {identifier.origin}: kept with row {match.table.lines[top]} above"
+            for number in [*unnamed, *match.slides.get(top, [])] if unnamed else []:
+                self.update(number, links=tuple(dict.fromkeys([*self.members[number].links, link])))
+            for number in unnamed:
+                origins = filter(None, [self.members[number].patient_from, origin])
+                self.update(number, patient_from="; ".join(origins))
+            count += len(unnamed)
+        if count:
+            self.notes.append(
+                f"{count} slides have nothing in the {identifier.origin}. In case its cells were "
+                "merged, each stays in the fold of the row above."
+            )
+
+
+def label_slides(
+    sources: Sequence[Source],
+    labelling: Labelling,
+    evaluation: Evaluation | None,
+    usual_target: str | None = None,
+    *,
+    model_classes: Sequence[str] | None = None,
+) -> Labelled:
+    """Join slides with what is known of them. Without ``evaluation``, labels are not looked for.
+
+    Parameters
+    ----------
+    usual_target, model_classes
+        The target and the classes of a model, where the labels are to score one.
+    """
+    columns = [labelling.target]
+    if evaluation:
+        columns += [evaluation.group_column, evaluation.split_column]
+    named = [name for name in columns if name]
+    joined = Joined(
+        SlideIndex(sources), labelling, patients.in_names(sources, labelling.patient_pattern)
+    )
+    joined.join(named)
+    result = _with_patients(joined, evaluation)
+    for match in joined.matches:
+        for column in match.table.named_like(MPP_HEADER)[:1]:
+            result.take_scales(match, column)
+    if joined.points:
+        result.take_points(joined.points)
+    if evaluation:
+        for attribute in ("group", "split"):
+            if wanted := getattr(evaluation, option := f"{attribute}_column"):
+                result.take_names(*joined.holder(wanted, option), attribute)
+        numeric = evaluation.task == "regression"
+        target = _target(joined, named, usual_target, model_classes, numeric=numeric)
+        _take_labels(result, joined, target, model_classes or (), numeric=numeric)
+    for match in filter(None, [*joined.matches, joined.points]):
+        result.notes.extend(label_values.encoding_note(match.table, result.target))
+    return result
+
+
+def _with_patients(joined: Joined, evaluation: Evaluation | None) -> Labelled:
+    sources = joined.index.sources
+    identifiers = patients.without_catch_alls(joined.identifiers)
+    members = [
+        Member(source, patient=patient.name, links=patient.links, patient_from=patient.origin)
+        for source, patient in zip(
+            sources, patients.link_patients(identifiers, len(sources)), strict=True
+        )
+    ]
+    result = Labelled(members, notes=list(joined.notes))
+    if headers := list(dict.fromkeys(repr(one.header) for one in identifiers if one.match)):
+        kind = "column" if len(headers) == 1 else "columns"
+        result.notes.append(f"Patients come from the {kind} {', '.join(headers)}.")
+    for unused in (one for one in joined.identifiers if one not in identifiers):
+        result.notes.append(f"The {unused.origin} links no slides: its values span many patients.")
+    # The user's own split is not to be refused for a link that is only suspected.
+    if evaluation and not evaluation.split_column:
+        people = [one for one in identifiers if one.is_of_people or one.is_chosen]
+        known = {number for one in people for number in one.values}
+        for identifier in identifiers:
+            if identifier.match:
+                result.keep_with_row_above(identifier, identifier.match, known)
+    return result
+
+
+def _target(
+    joined: Joined,
+    named: Sequence[str],
+    usual: str | None,
+    model_classes: Sequence[str] | None,
+    *,
+    numeric: bool,
+) -> tuple[Match, str] | None:
+    """Return the table and the column of the labels, or None where no table has any."""
+    labelling = joined.labelling
+    if labelling.target:
+        return joined.holder(labelling.target, "target")
+    if not labelling.labels:
+        return None
+    if usual and any(match.table.named(usual) for match in joined.matches):
+        return joined.holder(usual, "target")
+    match = joined.matches[-1]
+    free = free_columns(match, [*named, *filter(None, [labelling.patient_column])])
+    if usual or model_classes is not None:
+        kept = set(map(class_key, split_names(labelling.classes or "")))
+        column = target_for_model(match.table, free, usual, model_classes or (), kept)
+    else:
+        has_folders = len({source.folders for source in joined.index.sources}) > 1
+        column = infer_target(match.table, free, numeric=numeric, has_folders=has_folders)
+    return (match, column) if column else None
+
+
+def _take_labels(
+    result: Labelled,
+    joined: Joined,
+    target: tuple[Match, str] | None,
+    model_classes: Sequence[str],
+    *,
+    numeric: bool,
+) -> None:
+    sources, labelling = joined.index.sources, joined.labelling
+    wanted = label_values.Wanted(split_names(labelling.classes or ""), model_classes)
+    if numeric and wanted.names:
+        raise JigsawError("--classes picks classes, and a regression has none. Leave it out.")
+    if target:
+        match, result.target = target
+        result.notes.append(f"Labels come from the column {result.target!r} of {match.table.name}.")
+        labels = label_values.from_column(sources, *target, wanted, numeric=numeric)
+    elif numeric:
+        labels = [label_values.Label(None, "no table gives its value")] * len(sources)
+    else:
+        labels = label_values.from_folders(sources, wanted)
+    for number, label in enumerate(labels):
+        result.update(number, label=label.value, label_from=label.origin)
+    if not (wanted.names or model_classes):
+        result.notes.extend(label_values.undecided_note(labels))
+
+
+def _scale(table: Table, column: str, row: int) -> float:
+    mpp = table.number(column, row)
+    if not PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]:
+        raise JigsawError(
+            f"{table.name}, row {table.lines[row]}: {mpp:g} µm/px is implausible for a scan."
+        )
+    return mpp

@@ -1,0 +1,1 @@
+"""Spread slides and folds over threads or a cluster."""

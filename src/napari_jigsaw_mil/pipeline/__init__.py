@@ -1,1 +1,0 @@
-"""The headless core that every front end calls."""

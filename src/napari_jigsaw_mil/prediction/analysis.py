@@ -1,0 +1,211 @@
+"""One slide under one model: its prediction, its maps, and their files."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from napari_jigsaw_mil import files
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.export import annotations
+from napari_jigsaw_mil.export.shading import headline
+from napari_jigsaw_mil.export.tables import csv_text
+from napari_jigsaw_mil.export.tile_table import tile_table
+from napari_jigsaw_mil.features.bag import Bag, Provenance
+from napari_jigsaw_mil.files import StrPath
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.prediction.area import Area, annotated_area
+from napari_jigsaw_mil.prediction.model_inputs import source_bag
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.settings import Predicting, Runtime
+from napari_jigsaw_mil.slides.opening import open_slide
+from napari_jigsaw_mil.slides.overview import read_overview
+from napari_jigsaw_mil.slides.slide import Slide
+from napari_jigsaw_mil.training.model import Dependency, Model, Prediction
+
+if TYPE_CHECKING:
+    from napari_jigsaw_mil.export.picture import Picture
+
+SAME_SLIDE = "The model was trained on this slide, so the result is no test of it."
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A slide's result.
+
+    Attributes
+    ----------
+    prediction
+        The slide's class or number, and each tile's attention, scores and contributions.
+    bag
+        The tiles, in the order of the prediction's rows.
+    notes
+        Warnings, and changes to the area analysed.
+    opener
+        Opens the slide for display, if it is at hand.
+    inputs
+        The files that were read, which no map ever replaces.
+    """
+
+    slide_id: str
+    model: Model
+    bag: Bag
+    prediction: Prediction
+    notes: tuple[str, ...] = ()
+    opener: Callable[[], Slide] | None = None
+    inputs: tuple[Path, ...] = ()
+
+    def tiles(self) -> pd.DataFrame:
+        """Return a row per tile, with its place in level-0 pixels."""
+        return tile_table(self.placed, self.prediction)
+
+    @cached_property
+    def placed(self) -> Bag:
+        """The bag, known to have positions in level-0 pixels."""
+        return self.bag.on_slide(None, None, None)
+
+    @cached_property
+    def _dependencies(self) -> Callable[[int], Dependency] | None:
+        return self.model.dependencies(self.bag)
+
+    def dependency(self, tile: int) -> Dependency | None:
+        """Return which tiles shaped one tile, or None where tiles do not interact."""
+        return self._dependencies(tile) if self._dependencies else None
+
+    def figure(self, tile: int | None = None) -> "Picture":
+        """Draw the slide, its tile scores and attention, and any ``tile``'s dependency map."""
+        from napari_jigsaw_mil.export.picture import OVERVIEW_PX, draw_picture
+
+        overview = None
+        if self.opener:
+            with self.opener() as slide:
+                downsample = max(1, max(slide.size) / OVERVIEW_PX)
+                overview = read_overview(slide, downsample, Progress())
+        target = f", trained on {self.model.target!r}" if self.model.target else ""
+        notes = (f"Model: {self.model.architecture.name}{target}.", *self.notes)
+        dependency = None if tile is None else self.dependency(tile)
+        return draw_picture(self._title, notes, self.placed, self.prediction, overview, dependency)
+
+    def map_files(self, folder: StrPath, *, annotation_store: bool = False) -> dict[str, Path]:
+        """Return the files that `save_maps` writes, by suffix."""
+        suffixes = _map_suffixes(len(self.bag.provenance.scenes), annotation_store)
+        return {suffix: Path(folder) / f"{self.slide_id}{suffix}" for suffix in suffixes}
+
+    def save_maps(
+        self, folder: StrPath, *, annotation_store: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write ``<slide_id>.tiles.csv``, ``.geojson``, ``.regions.geojson`` and ``.png``.
+
+        Each of several scenes also gets ``.scene<n>.geojson`` and ``.scene<n>.regions.geojson``,
+        in its own pixels. Nothing is written unless all can be.
+        """
+        paths = self.map_files(folder, annotation_store=annotation_store)
+        files.refuse_inputs(paths.values(), self.inputs)
+        table = self.tiles()
+        contents = {paths[end]: c for end, c in self._map_contents(table, annotation_store).items()}
+        for path, content in contents.items():
+            # A rerun finds what it would write, which is no clash.
+            if path.is_dir() or (path.exists() and not overwrite and path.read_bytes() != content):
+                raise files.already_exists(path)
+        for path, content in contents.items():
+            files.write(path, content, overwrite=overwrite)
+
+    def _map_contents(self, table: pd.DataFrame, annotation_store: bool) -> dict[str, bytes]:
+        from napari_jigsaw_mil.evaluation.plots import png
+        from napari_jigsaw_mil.export.picture import DPI
+
+        shapes = annotations.Shapes.of(self.placed, self.prediction, table)
+        contents = {
+            ".png": png(self.figure(), DPI, self.model.identifier),
+            ".tiles.csv": csv_text(table).encode(),
+        }
+        for infix, framed in _for_qupath(shapes, self.placed.provenance).items():
+            contents[f"{infix}.geojson"] = annotations.tiles_geojson(framed).encode()
+            contents[f"{infix}.regions.geojson"] = annotations.regions_geojson(framed).encode()
+        if annotation_store:
+            scenes = self.placed.provenance.scenes
+            own = shapes.of_scene(scenes, 0) if len(scenes) == 1 else shapes
+            contents[".db"] = annotations.annotation_store(own)
+        return contents
+
+    @property
+    def _title(self) -> str:
+        return f"{self.slide_id}: {headline(self.prediction)}"
+
+    def __repr__(self) -> str:
+        return " ".join([f"<Analysis of {self._title}; {len(self.bag):,} tiles>", *self.notes])
+
+    def _repr_png_(self) -> bytes | None:
+        with suppress(JigsawError):  # Features without positions have no picture.
+            return self.figure()._repr_png_()
+        return None
+
+
+def map_files(folder: StrPath, slide_id: str, annotation_store: bool = False) -> list[Path]:
+    """Return where a slide's maps go, without opening it. Of scenes, those already there count."""
+    stem, scenes = Path(folder) / slide_id, 0
+    while Path(f"{stem}.scene{scenes + 1}.geojson").exists():
+        scenes += 1
+    return [Path(f"{stem}{suffix}") for suffix in _map_suffixes(scenes, annotation_store)]
+
+
+def _map_suffixes(scenes: int, annotation_store: bool) -> list[str]:
+    infixes = ["", *(f".scene{n}" for n in range(1, scenes + 1) if scenes > 1)]
+    for_qupath = [f"{infix}{kind}.geojson" for infix in infixes for kind in ("", ".regions")]
+    return [".png", ".tiles.csv", *for_qupath, *([".db"] if annotation_store else [])]
+
+
+def _for_qupath(shapes: annotations.Shapes, slide: Provenance) -> dict[str, annotations.Shapes]:
+    """QuPath crops to the scanned area, and opens each scene as an image of its own."""
+    whole, scenes = shapes.moved(lambda points: points - slide.origin), slide.scenes
+    if len(scenes) == 1:
+        return {"": whole.of_scene(scenes, 0)}
+    return {"": whole} | {f".scene{n + 1}": whole.of_scene(scenes, n) for n in range(len(scenes))}
+
+
+def analyse_source(
+    model: Model,
+    source: Source,
+    runtime: Runtime,
+    options: Predicting,
+    progress: Progress,
+    area: Area | None = None,
+    *,
+    needs_places: bool = False,
+    live: bool = False,
+) -> Analysis:
+    """Score a slide or its stored features."""
+    area = area or annotated_area(source, options.regions)
+    bag = source_bag(
+        model, source, runtime, options, progress, area, needs_places=needs_places, live=live
+    )
+    opener = partial(open_slide, source.slide, for_display=True) if source.slide else None
+    analysis = analyse_bag(source.slide_id, model, bag, opener, progress, area)
+    inputs = (source.slide, source.features, *(area.annotations if area else ()))
+    return replace(analysis, inputs=tuple(filter(None, inputs)))
+
+
+def analyse_bag(
+    name: str,
+    model: Model,
+    bag: Bag,
+    opener: Callable[[], Slide] | None,
+    progress: Progress,
+    area: Area | None,
+) -> Analysis:
+    """Score a bag, and note what the user should know of the result."""
+    notes = [area.note] if area else []
+    prediction = model.predict(bag, progress)
+    if model.was_trained_on(bag):
+        notes.append(SAME_SLIDE)
+    if prediction.unfamiliar:
+        notes.append("Unlike the training data: do not trust this prediction.")
+    if prediction.classes and prediction.label != prediction.classes[prediction.outputs.argmax()]:
+        notes.append(
+            "The prediction follows the model's decision threshold, not the largest probability."
+        )
+    return Analysis(name, model, bag, prediction, (*notes, *bag.provenance.notes), opener)

@@ -1,0 +1,94 @@
+"""The files that ``predict`` writes. Every clash is found before the first slide is opened."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from napari_jigsaw_mil import files
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.export.tables import write_csv
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.prediction.analysis import map_files
+from napari_jigsaw_mil.runs.run import write_json
+from napari_jigsaw_mil.settings import Predicting
+
+
+@dataclass(frozen=True)
+class PredictionFiles:
+    """``slides`` is the table with a row per slide. ``options`` name the others."""
+
+    slides: Path | None
+    options: Predicting
+    overwrite: bool
+
+    @property
+    def metrics(self) -> Path | None:
+        return self.slides.with_suffix(".metrics.json") if self.slides else None
+
+    def check(self, sources: Sequence[Source], inputs: Sequence[Path | None], model: str) -> None:
+        """Refuse outputs that are inputs, that are each other, or that exist and may not go."""
+        tables = [path for path in (self.slides, self.options.patients) if path]
+        maps = [self._maps(source) for source in sources]
+        outputs = [*tables, *filter(None, [self.metrics]), *(path for own in maps for path in own)]
+        files.refuse_inputs(outputs, inputs)
+        for name, count in Counter(str(path.resolve()).casefold() for path in outputs).items():
+            if count > 1:
+                raise JigsawError(f"Two outputs would both be {Path(name).name}. Rename one.")
+        for path in tables:
+            files.check_writable(path.parent)
+            if path.is_dir():
+                raise JigsawError(f"{path} is a folder. Give the name of a CSV file.")
+        if self.options.maps:
+            files.check_writable(self.options.maps)
+        if self.overwrite:
+            return
+        in_the_way = [path for path in tables if not _holds_no_result(path)]
+        in_the_way += filter(None, [self.metrics])
+        # A stopped batch has left maps that this one would write again.
+        in_the_way += [path for own in maps if not _are_maps_of(own, model) for path in own]
+        for path in filter(Path.exists, in_the_way):
+            raise files.already_exists(path)
+
+    def write(
+        self, slides: pd.DataFrame, patients: pd.DataFrame | None, metrics: dict[str, Any] | None
+    ) -> None:
+        for table, path in ((patients, self.options.patients), (slides, self.slides)):
+            if path and table is not None:
+                write_csv(table, path, overwrite=self.overwrite or _holds_no_result(path))
+        if self.metrics and metrics:
+            write_json(metrics, self.metrics, overwrite=self.overwrite)
+        elif self.metrics and self.overwrite and _holds_our_metrics(self.metrics):
+            self.metrics.unlink()  # They would pass for the new table's.
+
+    def _maps(self, source: Source) -> list[Path]:
+        if self.options.maps is None:
+            return []
+        return map_files(self.options.maps, source.slide_id, self.options.annotation_store)
+
+
+def _are_maps_of(maps: Sequence[Path], model: str) -> bool:
+    return any(files.picture_model(path) == model for path in maps if path.suffix == ".png")
+
+
+def _holds_no_result(path: Path) -> bool:
+    """Tell whether a file is our own table of failures alone, which a retry may replace."""
+    with suppress(OSError, ValueError):
+        table = pd.read_csv(path, dtype=str)
+        return (
+            list(table.columns[1:3]) == ["status", "prediction"]
+            and table.columns[-1] == "note"
+            and bool((table["status"] == "failed").all())
+        )
+    return False
+
+
+def _holds_our_metrics(path: Path) -> bool:
+    with suppress(OSError, ValueError, TypeError):
+        return "n_scored" in json.loads(path.read_bytes())
+    return False

@@ -1,0 +1,1 @@
+"""A training run: its cohort, its results and its folder."""

@@ -1,0 +1,228 @@
+"""A labelled cohort: its bags, targets and folds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.features.bag import Bag, Provenance, join_bags
+from napari_jigsaw_mil.features.feature_file import read_features
+from napari_jigsaw_mil.features.signatures import Signature, Signatures
+from napari_jigsaw_mil.inputs.discovery import Inventory
+from napari_jigsaw_mil.labels.classes import class_numbers
+from napari_jigsaw_mil.labels.labelling import Member
+from napari_jigsaw_mil.labels.matching import listing, patient_in_name
+from napari_jigsaw_mil.runs.account import Row, account_for
+from napari_jigsaw_mil.settings import Evaluation, Labelling
+from napari_jigsaw_mil.training.folds import Folds, linked_groups, make_folds
+from napari_jigsaw_mil.training.store import BagStore, Summary
+
+
+@dataclass(frozen=True)
+class Caution:
+    """What limits the worth of the figures. A paper's caption takes the statement alone."""
+
+    statement: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.statement} {self.advice}".strip()
+
+
+OWN_PATIENT = Caution(
+    "No patients are known, so each slide counted as its own patient. If some slides share a "
+    "patient, the figures are too good.",
+    "Give --patient-column or --patient-pattern.",
+)
+
+
+def few_patients(counts: Collection[int]) -> list[Caution]:
+    """Return a caution if the cohort, or one of its classes, has few patients."""
+    if min(counts) >= 20:
+        return []
+    which = " in the smallest class" if len(counts) > 1 else ""
+    return [
+        Caution(
+            f"With only {min(counts)} patients{which}, the estimate is worth little: other "
+            "patients could give very different figures, even outside the intervals."
+        )
+    ]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A slide's features on disk, and what is needed of them before training.
+
+    ``content`` is their hash, and ``peak`` the size of the largest value.
+    """
+
+    path: Path
+    width: int
+    summary: Summary
+    provenance: Provenance
+    content: str
+    signature: Signature
+    peak: float
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The labelled slides. ``stored`` is empty until they have features.
+
+    ``found`` holds every slide of the ``inventory``, and ``left_out`` says why one is no member.
+    """
+
+    inventory: Inventory
+    found: list[Member]
+    members: list[Member]
+    classes: tuple[str, ...]
+    target: str | None
+    labelling: Labelling
+    evaluation: Evaluation
+    notes: list[str]
+    left_out: dict[str, str]
+    failed: int = 0
+    stored: list[Stored] = field(default_factory=list)
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        return Signatures.of([stored.signature for stored in self.stored])
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """For each slide, a number that it shares with its copies and converted copies."""
+        names = [(m.source.path.parent, m.source.stem.casefold()) for m in self.members]
+        if not self.stored:
+            return linked_groups(names)
+        contents = [stored.content for stored in self.stored]
+        return linked_groups(names, contents, pairs=self.near_copies)
+
+    @cached_property
+    def near_copies(self) -> list[tuple[int, int]]:
+        return list(self.signatures.copies())
+
+    @cached_property
+    def patients(self) -> np.ndarray:
+        """Each slide's patient as a number. A shared barcode or content makes one patient too."""
+        named = [m.patient_id.casefold() for m in self.members]
+        barcodes = [patient_in_name(m.source, None) for m in self.members]
+        first: dict[str, int] = {}
+        links = [(n, link) for n, member in enumerate(self.members) for link in member.links]
+        linked = [(first.setdefault(link, number), number) for number, link in links]
+        return linked_groups(named, barcodes, list(self.copies), pairs=linked)
+
+    @cached_property
+    def bags(self) -> list[list[int]]:
+        """The slides of each bag."""
+        bags: dict[object, list[int]] = {}
+        for number, member in enumerate(self.members):
+            key = member.patient_id if self.labelling.patient_bags else number
+            bags.setdefault(key, []).append(number)
+        return list(bags.values())
+
+    @cached_property
+    def slide_targets(self) -> np.ndarray:
+        labels = [member.label for member in self.members]
+        return np.array(class_numbers(map(str, labels), self.classes) if self.classes else labels)
+
+    @cached_property
+    def firsts(self) -> list[int]:
+        """Each bag's first slide, which stands for it."""
+        for bag in self.bags:
+            if len({(self.slide_targets[n], self.members[n].split) for n in bag}) > 1:
+                raise JigsawError(
+                    f"The slides of {self.members[bag[0]].patient_id} differ in label or split, "
+                    "so they cannot form one bag. Leave out --patient-bags."
+                )
+        return [bag[0] for bag in self.bags]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """For each bag, a number that it shares with all the bags that must stay in its fold."""
+        return linked_groups(list(self.patients), [m.group for m in self.members])[self.firsts]
+
+    @cached_property
+    def folds(self) -> Folds:
+        members = [self.members[number] for number in self.firsts]
+        splits, names = [m.split for m in members], [m.source.slide_id for m in members]
+        return make_folds(self.targets, self.classes, self.groups, splits, names, self.evaluation)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Each bag's class number or value."""
+        return self.slide_targets[self.firsts]
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """Return the slides and patients of each class."""
+        masks = {name: self.slide_targets == n for n, name in enumerate(self.classes)}
+        masks = masks or {"all": np.ones(len(self.members), bool)}
+        return {
+            name: {"slides": int(mask.sum()), "patients": len(set(self.patients[mask]))}
+            for name, mask in masks.items()
+        }
+
+    def count_lines(self) -> list[str]:
+        """Return `counts` in words."""
+        known = any(member.patient for member in self.members)
+        words = "{slides} slides of {patients} patients" if known else "{slides} slides"
+        return [f"{name}: {words.format(**count)}" for name, count in self.counts().items()]
+
+    def cautions(self) -> list[Caution]:
+        """Return what limits the worth of the figures."""
+        cautions = [Caution(note) for note in self.folds.notes]
+        unknown = sum(member.patient is None for member in self.members)
+        if unknown == len(self.members):
+            cautions.append(OWN_PATIENT)
+        elif unknown:
+            text = f"{unknown} slides have no known patient, and each counted as its own patient."
+            cautions.append(Caution(text))
+        cautions += few_patients([count["patients"] for count in self.counts().values()])
+        if groups := self.copy_groups():
+            count = sum(len(group) - 1 for group in groups)
+            text = f"{count} slides are copies or near copies of others, and share their folds."
+            names = listing([" = ".join(group) for group in groups], 10)
+            cautions.append(Caution(text, f"They are: {names}."))
+        return cautions
+
+    def copy_groups(self) -> list[list[str]]:
+        """Return the ids of the slides that are copies of each other."""
+        groups = defaultdict(list)
+        for number, member in zip(self.copies, self.members, strict=True):
+            groups[number].append(member.source.slide_id)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def account(self) -> list[Row]:
+        """Return what became of each file under the inputs."""
+        return account_for(self.inventory, self.found, self.labelling, self.left_out)
+
+    def store(self, device: str) -> BagStore:
+        """Return the bags, to be loaded when needed."""
+        parts = [[self.stored[number] for number in bag] for bag in self.bags]
+        loaders = [partial(_load, [stored.path for stored in part]) for part in parts]
+        return BagStore(
+            loaders, [Summary.joined([s.summary for s in part]) for part in parts], device
+        )
+
+    def provenance(self) -> Provenance:
+        """Return what a model should remember of its features: nothing about any one slide."""
+        first = commonest(self.stored).provenance
+        scales = np.array([stored.provenance.slide_mpp or np.nan for stored in self.stored])
+        native = first.recipe is not None and first.recipe.tiling.native
+        mpp = float(np.median(scales)) if native and scales.max() / scales.min() < 1.05 else None
+        return Provenance(first.recipe, first.encoder, None if native else first.tile_um, mpp)
+
+
+def _load(paths: Sequence[Path]) -> Bag:
+    return join_bags([read_features(path) for path in paths])
+
+
+def commonest(results: Sequence[Stored]) -> Stored:
+    """Return a slide of the commonest kind, preferring those that record how they were made."""
+    kinds = [(r.provenance.recipe, r.provenance.encoder, r.width) for r in results]
+    counts = Counter(kinds)
+    best = max(counts, key=lambda kind: (kind[0] is not None, kind[1] is not None, counts[kind]))
+    return results[kinds.index(best)]

@@ -1,0 +1,195 @@
+"""From a user's folder and table to a cohort, and from that to its features."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from napari_jigsaw_mil.encoders.weights import make_recipe
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.extraction.encoding import encode_slide, features_key
+from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.features.compatibility import misfit
+from napari_jigsaw_mil.features.feature_file import read_features
+from napari_jigsaw_mil.features.signatures import Signature
+from napari_jigsaw_mil.inputs.discovery import Inventory, Source
+from napari_jigsaw_mil.labels.classes import name_classes, names_settle_positive
+from napari_jigsaw_mil.labels.labelling import Labelled, Member
+from napari_jigsaw_mil.labels.matching import listing
+from napari_jigsaw_mil.parallel.mapping import each_slide
+from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.recipe import Recipe
+from napari_jigsaw_mil.runs.account import why_unlabelled
+from napari_jigsaw_mil.runs.cohort import Cohort, Stored, commonest
+from napari_jigsaw_mil.runs.notes import once_each
+from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling
+from napari_jigsaw_mil.training.store import Summary
+
+# A slide whose values are this many times the others' would set the scale of every channel.
+_OUTLIER_FACTOR = 50
+
+
+def make_cohort(inventory: Inventory, labelled: Labelled, options: Mapping[str, Any]) -> Cohort:
+    """Take the labelled slides, and check that they can be cross-validated. Opens no slide."""
+    labelling, evaluation = Labelling.pick(options), Evaluation.pick(options)
+    members = [member for member in labelled.members if member.label is not None]
+    members.sort(key=lambda member: member.source.slide_id)  # Folds must not follow the layout.
+    left_out = {m.source.slide_id: why_unlabelled(m) for m in labelled.members if m.label is None}
+    if not members:
+        raise JigsawError(
+            "No slide has a label. Put the slides in one sub-folder per class, or give a table "
+            "with --labels and --target."
+        )
+    notes = [*inventory.notes(), *labelled.notes, *_inputs_used(members)]
+    if left_out:
+        notes.append(
+            f"{len(left_out)} slides have no label and are left out: {listing(list(left_out))}."
+        )
+    classes = _classes(members, evaluation)
+    if len(classes) == 2:
+        is_sure = evaluation.positive or names_settle_positive(classes)
+        doubt = "" if is_sure else " Its name does not say so: --positive changes it."
+        notes.append(f"The positive class is {classes[1]!r}.{doubt}")
+    ungrouped = [member.source.slide_id for member in members if member.group is None]
+    if evaluation.group_column and ungrouped:
+        raise JigsawError(
+            f"{listing(ungrouped)}: no value in the column {evaluation.group_column!r}. Fill it in."
+        )
+    cohort = Cohort(
+        inventory=inventory,
+        found=labelled.members,
+        members=members,
+        classes=classes,
+        target=labelled.target,
+        labelling=labelling,
+        evaluation=evaluation,
+        notes=notes,
+        left_out=left_out,
+    )
+    cohort.folds  # noqa: B018  Raises now what would otherwise come after hours of encoding.
+    return cohort
+
+
+def _inputs_used(members: Sequence[Member]) -> list[str]:
+    both = sum(bool(member.source.slide and member.source.features) for member in members)
+    if not both:
+        return []
+    return [
+        f"{both} slides come with feature files, which are not used: the slides are encoded. To "
+        "train on the feature files, give them without the slides."
+    ]
+
+
+def _classes(members: Sequence[Member], evaluation: Evaluation) -> tuple[str, ...]:
+    classes: tuple[str, ...] = ()
+    if evaluation.task == "classification":
+        labels, sure = [str(member.label) for member in members], bool(evaluation.sensitivity)
+        classes = name_classes(labels, evaluation.positive, must_be_sure=sure)
+    if len(classes or {member.label for member in members}) < 2:
+        raise JigsawError(
+            f"Every slide has the label {members[0].label!r}. Training needs at least two."
+        )
+    if len(classes) != 2 and (evaluation.sensitivity or evaluation.positive):
+        raise JigsawError("--sensitivity and --positive need exactly two classes.")
+    return classes
+
+
+def with_features(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Progress) -> Cohort:
+    """Encode or read every slide's features, and leave out the slides that give none."""
+    sources = [member.source for member in cohort.members]
+    recipe = make_recipe(tiling, runtime) if any(source.slide for source in sources) else None
+    outcomes = list(each_slide(partial(_store, recipe, runtime), sources, runtime, progress))
+    stored = {number: o.result for number, o in enumerate(outcomes) if o.result}
+    if not stored:
+        raise JigsawError(f"No slide gave features. {outcomes[0].note}")
+    _check_alike({sources[number].slide_id: features for number, features in stored.items()})
+    reasons = {number: o.note for number, o in enumerate(outcomes) if not o.result}
+    reasons |= _outliers(stored)
+    left_out = {sources[number].slide_id: reason for number, reason in reasons.items()}
+    kept = [number for number in stored if number not in reasons]
+    remarks = once_each(
+        (sources[n].slide_id, note) for n in kept for note in stored[n].provenance.notes
+    )
+    remarks += [f"Left out: {line}" for line in once_each(left_out.items())]
+    for remark in remarks:
+        progress.note(remark)
+    ready = replace(
+        cohort,
+        members=[cohort.members[number] for number in kept],
+        stored=[stored[number] for number in kept],
+        notes=cohort.notes + remarks,
+        left_out=cohort.left_out | left_out,
+        failed=sum(outcomes[number].status != "no tissue" for number in reasons),
+    )
+    refuse_two_labels(ready, [features.content for features in ready.stored], ready.near_copies)
+    try:
+        ready.folds  # noqa: B018
+    except JigsawError as error:
+        causes = [f"{len(left_out)} slides gave no features. {why}" for why in left_out.values()]
+        copies = [f"{listing(group)} are copies of one slide." for group in ready.copy_groups()]
+        raise JigsawError(" ".join([str(error), *causes[:1], *copies[:1]])) from error
+    return ready
+
+
+def _outliers(stored: Mapping[int, Stored]) -> dict[int, str]:
+    usual = np.quantile([features.peak for features in stored.values()], 0.75, method="lower")
+    return {
+        number: f"It has a feature value of size {features.peak:.3g}, where most slides stay "
+        f"within {usual:.3g}, so it is corrupt or of another kind. Extract it again."
+        for number, features in stored.items()
+        if features.peak > _OUTLIER_FACTOR * usual > 0
+    }
+
+
+def refuse_two_labels(
+    cohort: Cohort, contents: Sequence[str], near_copies: Sequence[tuple[int, int]] = ()
+) -> None:
+    """Refuse one slide under two labels.
+
+    Near copies are one slide only if they have one name: serial sections can be as alike.
+    """
+    members = cohort.members
+    first: dict[str, int] = {}
+    pairs = [(first.setdefault(content, number), number) for number, content in enumerate(contents)]
+    names = [member.source.stem.casefold() for member in members]
+    for one, other in [*pairs, *((a, b) for a, b in near_copies if names[a] == names[b])]:
+        if cohort.slide_targets[one] != cohort.slide_targets[other]:
+            raise JigsawError(
+                f"{members[one].source.path} and {members[other].source.path} are the same slide, "
+                f"labelled {members[one].label!r} and {members[other].label!r}. Remove one."
+            )
+
+
+def _check_alike(stored: Mapping[str, Stored]) -> None:
+    usual = commonest(list(stored.values()))
+    for name, features in stored.items():
+        made = features.provenance
+        difference = misfit(features.width, made, usual.width, usual.provenance)
+        if usual.provenance.recipe and not (difference or made.recipe or made.encoder):
+            difference = f"no record of their encoder, and the others {usual.provenance.encoder}"
+        if difference:
+            raise JigsawError(
+                f"The features of {name} do not fit the others: they have {difference}. "
+                "Train on one kind."
+            )
+
+
+def _store(recipe: Recipe | None, runtime: Runtime, source: Source, progress: Progress) -> Stored:
+    if recipe and source.slide:
+        with Scan.of(source, runtime) as scan:
+            bag = encode_slide(scan, recipe, progress)
+            path = scan.cache.path(features_key(scan, recipe))
+    else:
+        bag, path = read_features(source.path), source.path
+    return Stored(
+        path=path,
+        width=bag.features.shape[1],
+        summary=Summary.of(bag),
+        provenance=bag.provenance,
+        content=hashlib.sha256(bag.features.data).hexdigest(),
+        signature=Signature.of(bag),
+        peak=max(float(bag.features.max()), -float(bag.features.min())),
+    )

@@ -1,0 +1,141 @@
+"""A run's folder: its files, and what is needed to resume or review it."""
+
+import json
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_jigsaw_mil import files
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.evaluation.calibration import Calibration
+from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.training.model import Model
+from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
+
+FORMAT_VERSION = 2
+RUN_FILES = (
+    MODEL_NAME,
+    "cv_predictions.csv",
+    "cv_patients.csv",
+    "metrics.json",
+    "report.html",
+    "run.json",
+)
+_RECORD_ONLY = {"slide", "features", "mpp", "error", "patient_ids"}
+_LIBRARIES = (
+    "napari-jigsaw-mil",
+    "torch",
+    "timm",
+    "tiatoolbox",
+    "openvino",
+    "numpy",
+    "scipy",
+    "torchmil",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes
+    ----------
+    metrics
+        The content of ``metrics.json``.
+    record
+        The content of ``run.json``: settings, versions, ``files`` (what became of each input),
+        and each slide's held-out result.
+    scored
+        The held-out results as arrays. Present only on a run that was just trained.
+    """
+
+    folder: Path
+    metrics: dict[str, Any]
+    record: dict[str, Any]
+    scored: Scored | None = None
+
+    def __repr__(self) -> str:
+        from napari_jigsaw_mil.export.report import metric_rows
+
+        title = f"<Run of {self.metrics['model']} in {self.folder}, {self.metrics['evaluated_on']}>"
+        figures = [" ".join(row) for row in metric_rows(self.metrics)]
+        return "\n".join([title, *figures, *self.record["notes"], *self.metrics["cautions"]])
+
+    @property
+    def model_path(self) -> Path:
+        return self.folder / MODEL_NAME
+
+    @property
+    def encoder_options(self) -> dict[str, str]:
+        """The ``weights`` and ``cache`` that the run was given, or empty text for none."""
+        return {name: self.record["settings"][name] or "" for name in ("weights", "cache")}
+
+    def source(self, slide: Mapping[str, Any]) -> Source:
+        """Return the input behind an entry of ``record["slides"]``."""
+        image, features = (slide[key] and Path(slide[key]) for key in ("slide", "features"))
+        return Source(slide["slide_id"], image, features, mpp=slide["mpp"])
+
+    def row(self, slide: Mapping[str, Any]) -> dict[str, Any]:
+        """Return an entry of ``record["slides"]`` as its row of ``cv_predictions.csv``."""
+        return {name: value for name, value in slide.items() if name not in _RECORD_ONLY}
+
+    def unseen_by(self, slide: Mapping[str, Any]) -> Model:
+        """Return the model that tested a slide, and so did not train on it."""
+        model, fold = load_model(self.model_path), slide["fold"]
+        if fold == "test":
+            return model
+        calibration = Calibration.from_dict(self.record["fold_calibrations"][fold])
+        folds = np.array([s["fold"] for s in self.record["slides"] if s["fold"] != "test"])
+        seen = model.training_slides and model.training_slides.subset(folds != fold)
+        return replace(
+            model, networks=(model.networks[fold],), calibration=calibration, training_slides=seen
+        )
+
+
+def load_run(folder: files.StrPath) -> Run:
+    """Open a run's folder."""
+    path = Path(folder).expanduser()
+    try:
+        record, metrics = (
+            json.loads((path / name).read_bytes()) for name in ("run.json", "metrics.json")
+        )
+        files.check_version(path, record["format_version"], FORMAT_VERSION)
+        if record["format_version"] == 1:
+            record = _from_format_1(record, metrics)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise JigsawError(f"{path} is not the folder of a finished run ({error}).") from error
+    return Run(path, metrics, record)
+
+
+def _from_format_1(record: dict[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 kept no account of the files, and gave a slide with no patient its own id."""
+    slides = [
+        slide
+        | {"patient_ids": [slide["patient_id"]] if slide["patient_id"] != slide["slide_id"] else []}
+        for slide in record["slides"]
+    ]
+    return record | {"slides": slides, "files": [], "limitations": metrics["cautions"]}
+
+
+def write_json(content: Mapping[str, Any], path: Path, *, overwrite: bool) -> None:
+    files.write(
+        path,
+        json.dumps(content, indent=1, ensure_ascii=False, default=str) + "\n",
+        overwrite=overwrite,
+    )
+
+
+def versions() -> dict[str, str]:
+    """Return the versions of what shapes a result."""
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

@@ -1,0 +1,189 @@
+"""Cross-validation folds that keep a patient's slides together."""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.settings import Evaluation
+from napari_jigsaw_mil.tables.table import fold as folded
+
+Numbers = NDArray[np.int64]
+
+TEST = -1
+_TRAIN_NAMES = re.compile(r"train(ing)?|val(id(ation)?)?|dev|tune|tuning")
+_TEST_NAMES = re.compile(r"test(ing)?|hold.?out|external")
+_IS_TEST = {
+    **dict.fromkeys(("1", "true", "yes"), "test"),
+    **dict.fromkeys(("0", "false", "no"), "train"),
+}
+
+
+@dataclass(frozen=True)
+class Folds:
+    """``assignment[repeat, bag]`` is the fold that tests a bag, or `TEST` for a user's test set."""
+
+    assignment: Numbers
+    notes: tuple[str, ...] = ()
+
+    @property
+    def jobs(self) -> list[tuple[int, int]]:
+        """Every (repeat, fold)."""
+        return [(r, f) for r, row in enumerate(self.assignment) for f in range(row.max() + 1)]
+
+    def split(self, repeat: int, fold: int) -> tuple[Numbers, Numbers]:
+        """Return the bags that train a fold's model, and those that test it."""
+        row = self.assignment[repeat]
+        return np.flatnonzero((row != fold) & (row != TEST)), np.flatnonzero(row == fold)
+
+
+def linked_groups(
+    *columns: Sequence[Hashable | None], pairs: Iterable[tuple[int, int]] = ()
+) -> Numbers:
+    """Number the groups in which rows are joined: as pairs, or by a value in any column."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    rows = range(len(columns[0]))
+    sets = DisjointSet(rows)
+    for pair in pairs:
+        sets.merge(*pair)
+    for column in columns:
+        first: dict[Hashable, int] = {}
+        for row, value in enumerate(column):
+            if value is not None:
+                sets.merge(row, first.setdefault(value, row))
+    return np.unique([sets[row] for row in rows], return_inverse=True)[1]
+
+
+def make_folds(
+    targets: np.ndarray,
+    classes: Sequence[str],
+    groups: Numbers,
+    splits: Sequence[str | None],
+    names: Sequence[str],
+    evaluation: Evaluation,
+) -> Folds:
+    """Assign bags to folds, or say why the cohort cannot be cross-validated."""
+    given = np.zeros(len(targets), np.int64)
+    if evaluation.split_column:
+        given = _given_folds(splits, groups, names, evaluation.split_column)
+    assignment = np.tile(given, (evaluation.repeats, 1))
+    notes: tuple[str, ...] = ()
+    if given.max() > 0 and evaluation.folds not in {Evaluation().folds, given.max() + 1}:
+        raise JigsawError(
+            f"--folds cannot act here: the column {evaluation.split_column!r} names "
+            f"{given.max() + 1} folds. Leave it out."
+        )
+    if given.max() == 0:
+        inner = given == 0
+        count, notes = _fold_count(targets[inner], classes, groups[inner], evaluation)
+        for repeat, row in enumerate(assignment):
+            row[inner] = _stratified(
+                targets[inner], bool(classes), groups[inner], count, (evaluation.seed, repeat)
+            )
+    folds = Folds(assignment, notes)
+    for job in folds.jobs:
+        if absent := set(range(len(classes))) - set(targets[folds.split(*job)[0]]):
+            raise JigsawError(
+                f"One fold holds every slide of the class {classes[min(absent)]!r}, leaving none "
+                "to train on. Change the split or the grouping."
+            )
+    return folds
+
+
+def inner_split(
+    bags: Numbers, targets: np.ndarray, groups: Numbers, seed: tuple[int, int]
+) -> tuple[Numbers, Numbers]:
+    """Set about a ninth of a fold's training groups aside, to stop early on."""
+    is_classes = targets.dtype.kind == "i"
+    count = int(np.clip(len(set(groups[bags])) // 2, 2, 9))
+    aside = _stratified(targets[bags], is_classes, groups[bags], count, seed) == 0
+    if aside.all() or (is_classes and set(targets[bags[~aside]]) != set(targets[bags])):
+        raise JigsawError("There are too few patients to set some aside. Leave out --patience.")
+    return bags[~aside], bags[aside]
+
+
+def _fold_count(
+    targets: np.ndarray, classes: Sequence[str], groups: Numbers, evaluation: Evaluation
+) -> tuple[int, tuple[str, ...]]:
+    unit = f"groups of {evaluation.group_column}" if evaluation.group_column else "patients"
+    counts = {
+        f"The class {name!r}": len(set(groups[targets == n])) for n, name in enumerate(classes)
+    }
+    which, fewest = min(
+        counts.items(), key=lambda item: item[1], default=("The cohort", len(set(groups)))
+    )
+    if fewest >= evaluation.folds:
+        return evaluation.folds, ()
+    unit = unit.replace("s", "", 1) if fewest == 1 else unit
+    problem = f"{which} has only {fewest} {unit}, too few for {evaluation.folds} folds"
+    if fewest >= 3:
+        return fewest, (f"{problem}: {fewest} are used.",)
+    remedy = "Use --folds 2, add" if fewest == 2 else "Add"
+    raise JigsawError(f"{problem}. {remedy} slides, or leave it out.")
+
+
+def _stratified(
+    targets: np.ndarray, is_classes: bool, groups: Numbers, count: int, seed: tuple[int, int]
+) -> Numbers:
+    """Deal out groups, largest first, each to the fold that is shortest of its classes."""
+    if not is_classes:  # Numbers are balanced by quantile.
+        bins = max(1, min(5, len(targets) // count))
+        targets = targets.argsort(kind="stable").argsort() * bins // len(targets)
+    groups = np.unique(groups, return_inverse=True)[1]
+    shares = np.zeros((groups.max() + 1, targets.max() + 1))
+    np.add.at(shares, (groups, targets), 1)
+    sizes = shares.sum(1)
+    shares /= np.maximum(shares.sum(0), 1)
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    held = np.zeros((count, shares.shape[1]))
+    filled = np.zeros(count)
+    fold_of = np.zeros(len(sizes), np.int64)
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        fold_of[group] = best = np.lexsort((filled, np.round(held @ shares[group], 12)))[0]
+        held[best] += shares[group]
+        filled[best] += sizes[group]
+    return fold_of[groups]
+
+
+def _given_folds(
+    splits: Sequence[str | None], groups: Numbers, names: Sequence[str], column: str
+) -> Numbers:
+    """Read train and test, where training slides are cross-validated among themselves, or folds."""
+    if None in splits:
+        raise JigsawError(
+            f"{names[splits.index(None)]} has no value in the column {column!r}. "
+            "Fill it in, or remove its label."
+        )
+    given = _fold_numbers([folded(str(split)) for split in splits], column)
+    first: dict[int, int] = {}
+    for row, group in enumerate(groups):
+        other = first.setdefault(group, row)
+        if given[row] != given[other]:
+            raise JigsawError(
+                f"{names[other]} and {names[row]} share a patient, a group or their content, but "
+                f"{column!r} puts them in {splits[other]!r} and {splits[row]!r}. "
+                "Keep them on one side."
+            )
+    return given
+
+
+def _fold_numbers(values: list[str], column: str) -> Numbers:
+    if folded(column) in {"test", "is_test", "holdout"}:
+        values = [_IS_TEST.get(value, value) for value in values]
+    kinds = sorted(set(values), key=lambda value: (len(value), value))
+    tests = [kind for kind in kinds if _TEST_NAMES.fullmatch(kind)]
+    tests = tests or [kind for kind in kinds if kind.startswith("val")]
+    rest = [kind for kind in kinds if kind not in tests]
+    for_training = [kind for kind in rest if _TRAIN_NAMES.fullmatch(kind)]
+    is_split = bool(tests) and for_training == rest
+    if len(kinds) < 2 or not rest or (for_training and not is_split):
+        raise JigsawError(
+            f"The column {column!r} must hold train and test, or two or more fold names. "
+            f"It holds: {', '.join(kinds)}."
+        )
+    numbers = {kind: 0 if is_split else number for number, kind in enumerate(rest)}
+    return np.array([numbers.get(value, TEST) for value in values])
