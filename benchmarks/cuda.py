@@ -28,7 +28,7 @@ from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training
 from napari_jigsaw_mil.slides.synthetic import draw_slide
-from napari_jigsaw_mil.training.fit import Lesson, evaluate, fit
+from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 TIMM = [name for name, entry in ENCODERS.items() if entry.library == "timm" and not entry.trained]
@@ -91,7 +91,7 @@ def models(given: argparse.Namespace, *_: object) -> None:
     )
     for name in given.models.split(","):
         store = BagStore([lambda: usual] * 16, [Summary.of(usual)] * 16, str(given.device))
-        lesson = Lesson(store, np.arange(16) % 2, np.arange(16), np.arange(1))
+        lesson = FoldData(store, np.arange(16) % 2, np.arange(16), np.arange(1))
         architecture = Architecture(name, 512, 2)
         peak_gb(given.device)
         train = partial(fit, architecture, lesson, Training(epochs=2), progress)

@@ -11,7 +11,7 @@ from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.models.losses import task_loss
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.slides.synthetic import draw_slide
-from napari_jigsaw_mil.training.fit import Lesson, fit
+from napari_jigsaw_mil.training.fit import FoldData, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 BAGS, TILES = 48, 600
@@ -51,7 +51,7 @@ def measure(encoder: str, edge: int) -> None:
     store = BagStore(
         [lambda bag=bag: bag for bag in bags], [Summary.of(bag) for bag in bags], "cpu"
     )
-    lesson = Lesson(store, np.arange(BAGS) % 2, np.arange(BAGS), np.arange(1))
+    lesson = FoldData(store, np.arange(BAGS) % 2, np.arange(BAGS), np.arange(1))
     training = Training(epochs=1, augment="rotate,flip,stain,noise")
     ours = seconds(lambda: fit(architecture, lesson, training, jm.Progress()), 2)
     plain = seconds(lambda: plain_epoch(architecture, bags, edge), 2)

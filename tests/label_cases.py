@@ -45,7 +45,7 @@ def join(folder, names, labels=None, slide_table=None, model=(None, None), **opt
 
 
 def labels_of(*arguments, **options):
-    return [member.label for member in join(*arguments, **options).members]
+    return [member.label for member in join(*arguments, **options).sources]
 
 
 def question(*arguments, **options):

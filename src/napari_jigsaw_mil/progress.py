@@ -24,6 +24,19 @@ class Note:
     text: str
 
 
+@dataclass(frozen=True)
+class Epoch:
+    """A point of the learning curves."""
+
+    model: str
+    repeat: int
+    fold: int
+    epoch: int
+    loss: float
+    held_out_loss: float | None
+    planned_epochs: int
+
+
 class Progress:
     """Passes events from the core to a front end, and a request to stop the other way.
 

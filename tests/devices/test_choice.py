@@ -27,7 +27,7 @@ from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.parallel.mapping import check_devices
 from napari_jigsaw_mil.settings import Runtime, Training
-from napari_jigsaw_mil.training.fit import Lesson, fit
+from napari_jigsaw_mil.training.fit import FoldData, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 OURS = [name for name, entry in MODELS.items() if not entry.compare_only]
@@ -229,7 +229,7 @@ def test_a_model_with_torch_s_dropout_repeats_and_leaves_torch_s_seed_alone(monk
     monkeypatch.setitem(MODELS, "dropping", ModelEntry("baselines:Dropping", ""))
     bags = [Bag(x) for x in np.random.default_rng(0).normal(size=(6, 5, 8)).astype(np.float32)]
     store = BagStore([lambda b=b: b for b in bags], list(map(Summary.of, bags)), "cpu")
-    lesson, states = Lesson(store, np.arange(6) % 2, np.arange(4), np.arange(4, 6)), []
+    lesson, states = FoldData(store, np.arange(6) % 2, np.arange(4), np.arange(4, 6)), []
     for seed in (1, 2):
         before = torch.manual_seed(seed).get_state()
         network, _ = fit(Architecture("dropping", 8, 2), lesson, Training(epochs=2), jm.Progress())

@@ -19,7 +19,7 @@ from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.settings import Training
-from napari_jigsaw_mil.training.fit import Lesson, evaluate, fit
+from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -125,7 +125,7 @@ def test_every_model_learns_and_repeats_exactly(name):
     features[1::2, :500, :2] += 3
     bags = [Bag(x, grid(len(x)), 1, 1) for x in features]
     store = BagStore([lambda b=b: b for b in bags], list(map(Summary.of, bags)), "cuda")
-    lesson = Lesson(store, np.arange(24) % 2, np.arange(16), np.arange(16, 24))
+    lesson = FoldData(store, np.arange(24) % 2, np.arange(16), np.arange(16, 24))
     training, progress = Training(epochs=4, learning_rate=3e-3), jm.Progress()
     first, second = (fit(Architecture(name, 8, 2), lesson, training, progress)[0] for _ in "ab")
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_jigsaw_mil.encoders.graph import to_graph
-from napari_jigsaw_mil.encoders.winograd import shorten_convolutions
+from napari_jigsaw_mil.encoders.winograd import apply_winograd
 from napari_jigsaw_mil.imports import import_openvino
 
 try:
@@ -23,7 +23,7 @@ def shortened(network, shape, bf16):
     """Return how far the changed graph is from torch, and whether it has a convolution left."""
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     graph = to_graph(network.eval().requires_grad_(False), shape)
-    shorten_convolutions(graph, bf16=bf16)
+    apply_winograd(graph, bf16=bf16)
     run = openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     gap = np.abs(run(pixels)[0] - network(torch.from_numpy(pixels)).numpy()).max()
     return gap, "Convolution" in {node.get_type_name() for node in graph.get_ordered_ops()}

@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from napari_jigsaw_mil.evaluation.calibration import fit_calibration
 from napari_jigsaw_mil.evaluation.comparison import compare_models, holm
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.settings import Evaluation
 
@@ -20,7 +20,7 @@ def scored(skill, count=200, seed=0, classes=2, repeats=1, patients=None):
     )
     outputs = softmax(logits, axis=-1)
     patients = np.arange(count) if patients is None else patients
-    return Scored(targets, outputs, outputs.argmax(-1), patients, outputs)
+    return HeldOutPredictions(targets, outputs, outputs.argmax(-1), patients, outputs)
 
 
 @given(st.integers(0, 999), st.integers(2, 4))
@@ -50,7 +50,9 @@ def test_weighted_metrics_equal_scikit_learns(seed, classes):
 def test_regression_metrics_equal_scikit_learns():
     y, noise = np.random.default_rng(0).normal(1000, 5, (2, 50))
     x = y + noise - 998
-    ours = Scored(y, x[None, :, None], np.zeros((1, 50)), np.arange(50), x[None, :, None]).values()
+    ours = HeldOutPredictions(
+        y, x[None, :, None], np.zeros((1, 50)), np.arange(50), x[None, :, None]
+    ).values()
     assert ours == pytest.approx(
         {
             "mae": metrics.mean_absolute_error(y, x),

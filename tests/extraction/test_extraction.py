@@ -190,14 +190,14 @@ def test_every_real_slide_works_or_says_why_not(data, extract):
 def test_a_40x_scan_gives_the_features_of_tiatoolboxs_read(data):
     from napari_jigsaw_mil.encoders.encoder import load_encoder
     from napari_jigsaw_mil.encoders.weights import make_recipe
-    from napari_jigsaw_mil.extraction.tiler import Scan
+    from napari_jigsaw_mil.extraction.tiler import SlideTiler
     from napari_jigsaw_mil.inputs.discovery import discover
     from napari_jigsaw_mil.settings import Runtime, Tiling
 
     path, runtime = data / "slides" / "colon_biopsy_40x.tiff", Runtime(precision="fp32")
     reference = import_cleanly("tiatoolbox.wsicore.wsireader").OpenSlideWSIReader(path)
     encoder = load_encoder(make_recipe(Tiling(), runtime), runtime)
-    with Scan.of(discover(path)[0], runtime) as scan:
+    with SlideTiler.of(discover(path)[0], runtime) as scan:
         lattice = scan.tissue(Tiling(), jm.Progress())[0]
         corners = scan.tiles(Tiling(), jm.Progress())[::50].tolist()
         pairs = np.array(

@@ -13,8 +13,8 @@ from napari_jigsaw_mil.encoders.weights import encoder_entry, make_recipe
 from napari_jigsaw_mil.errors import SetupError
 from napari_jigsaw_mil.extraction.cache import FeatureCache
 from napari_jigsaw_mil.extraction.encoding import features_key
-from napari_jigsaw_mil.extraction.tiler import Scan
-from napari_jigsaw_mil.features.compatibility import misfit
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
+from napari_jigsaw_mil.features.compatibility import describe_mismatch
 from napari_jigsaw_mil.inputs.discovery import discover
 from napari_jigsaw_mil.recipe import READ_METHOD, Preprocessing, Recipe
 from napari_jigsaw_mil.settings import Runtime, Tiling
@@ -30,7 +30,7 @@ CORRECTIONS = {
 
 def key(**options):
     runtime = Runtime(**options)
-    with Scan.of(discover(LESION_SLIDE)[0], runtime) as scan:
+    with SlideTiler.of(discover(LESION_SLIDE)[0], runtime) as scan:
         return features_key(scan, make_recipe(Tiling(), runtime))
 
 
@@ -45,7 +45,7 @@ def test_a_corrected_encoder_has_other_features(monkeypatch, name):
     correct(monkeypatch, name)
     assert key() != before
     today = replace(stored, recipe=make_recipe(stored.recipe.tiling, Runtime()))
-    assert misfit(512, stored, 512, today).startswith(("the ", "pooling"))
+    assert describe_mismatch(512, stored, 512, today).startswith(("the ", "pooling"))
 
 
 def test_the_key_follows_the_arithmetic_that_is_really_used(monkeypatch):
@@ -65,7 +65,7 @@ def test_features_record_how_they_were_read_and_fit_those_of_format_1(tmp_path):
     assert (new.recipe.read_method, old.recipe.read_method) == (READ_METHOD, 2)
     assert new.recipe.preprocessing == Preprocessing.of(ENCODERS["resnet18"])
     assert new.recipe.colour_profile is old.recipe.colour_profile is False
-    assert misfit(512, new, 512, old) is misfit(512, old, 512, new) is None
+    assert describe_mismatch(512, new, 512, old) is describe_mismatch(512, old, 512, new) is None
 
 
 def test_a_stored_model_is_fed_as_it_was_trained_or_says_why_not(monkeypatch, tmp_path):
@@ -84,7 +84,7 @@ def test_a_timm_name_of_format_1_is_keyed_by_what_timm_says_today():
     old = Recipe.from_dict(stored)
     today = replace(old, preprocessing=Preprocessing.of(encoder_entry("resnet10t")))
     other = replace(today, preprocessing=replace(today.preprocessing, input_px=64))
-    with Scan.of(discover(LESION_SLIDE)[0], Runtime()) as scan:
+    with SlideTiler.of(discover(LESION_SLIDE)[0], Runtime()) as scan:
         assert features_key(scan, old) == features_key(scan, today) != features_key(scan, other)
 
 

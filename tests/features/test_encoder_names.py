@@ -11,7 +11,7 @@ from support import grid, write_bag
 from napari_jigsaw_mil import read_features
 from napari_jigsaw_mil.catalogue import ENCODERS
 from napari_jigsaw_mil.features.bag import Provenance
-from napari_jigsaw_mil.features.compatibility import misfit
+from napari_jigsaw_mil.features.compatibility import describe_mismatch
 from napari_jigsaw_mil.features.encoder_names import from_format_1
 
 FEATURES = np.ones((4, 8), np.float32)
@@ -42,7 +42,7 @@ def slideflow(folder, name):
 
 
 def fits(path, wanted):
-    return misfit(8, read_features(path).provenance, 8, wanted) is None
+    return describe_mismatch(8, read_features(path).provenance, 8, wanted) is None
 
 
 @pytest.mark.parametrize(

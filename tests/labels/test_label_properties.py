@@ -51,7 +51,7 @@ class Study:
         return [header, *([columns[name][row] for name in header] for row in order)]
 
     def check(self, labelled):
-        found = dict(zip(self.slides, labelled.members, strict=True))
+        found = dict(zip(self.slides, labelled.sources, strict=True))
         assert {name: m.label for name, m in found.items()} == {n: self.labels[n] for n in found}
         pairs = {(self.people[name], member.patient) for name, member in found.items()}
         assert len(pairs) == len({true for true, _ in pairs}) == len({name for _, name in pairs})
@@ -114,7 +114,7 @@ def test_slides_are_one_patient_exactly_where_identifiers_chain_them(tmp_path_fa
         names,
         as_text([["slide", "patient", "MRN", "label"], *rng.sample(labels, len(names))]),
         as_text([["slide", "case"], *slides]),
-    ).members
+    ).sources
     for member in members:
-        same = {m.source.slide_id for m in members if m.patient_id == member.patient_id}
+        same = {m.slide_id for m in members if m.patient_id == member.patient_id}
         assert same in groups

@@ -29,7 +29,7 @@ def label(folder, table=None, **options):
 
 
 def found(labelled):
-    return {m.source.slide_id: (m.label, m.patient) for m in labelled.members}
+    return {m.slide_id: (m.label, m.patient) for m in labelled.sources}
 
 
 @pytest.fixture
@@ -87,19 +87,19 @@ def test_a_workbook_with_a_title_and_numbers(tmp_path):
 
 
 def test_a_table_without_a_header_loses_no_row(slides):
-    assert [m.label for m in label(slides, "s1,a\ns2,b\ns3,a\n").members] == ["a", "b", "a"]
+    assert [m.label for m in label(slides, "s1,a\ns2,b\ns3,a\n").sources] == ["a", "b", "a"]
 
 
 @pytest.mark.parametrize("header", ["slide,label\n", "slide,label\nabsent,case\n", ""])
 def test_a_label_that_reads_like_a_heading_is_not_one(slides, header):
     labelled = label(slides, header + "s1,case\ns2,control\ns3,case\n")
-    assert [member.label for member in labelled.members] == ["case", "control", "case"]
+    assert [member.label for member in labelled.sources] == ["case", "control", "case"]
 
 
 def test_ids_and_the_class_none_stay_text(tmp_path):
     touch(tmp_path, "007.svs", "7.svs", "1e5.svs", "NA.svs")
     labelled = label(tmp_path, "id,label\n007,None\n7,-\n1e5,+\nNA,None\n")
-    assert {m.source.slide_id: m.label for m in labelled.members} == {
+    assert {m.slide_id: m.label for m in labelled.sources} == {
         "007": "None",
         "7": "-",
         "1e5": "+",
@@ -109,7 +109,7 @@ def test_ids_and_the_class_none_stay_text(tmp_path):
 
 def test_missing_labels_and_strays_are_counted(slides):
     labelled = label(slides, "slide,label\ns1,a\ns2,N/A\ns9,b\n")
-    assert [m.label for m in labelled.members] == ["a", None, None]
+    assert [m.label for m in labelled.sources] == ["a", None, None]
     assert "1 rows of t.csv match no slide: s9." in labelled.notes
 
 
@@ -140,7 +140,7 @@ def test_numbers_may_have_decimal_commas(slides):
     labelled = label(
         slides, "slide;size;MPP\ns1;1,5;0,25\ns2;1.234,5;0,5\ns3;-2;\n", task="regression"
     )
-    assert [(m.label, m.source.mpp) for m in labelled.members] == [
+    assert [(m.label, m.mpp) for m in labelled.sources] == [
         (1.5, 0.25),
         (1234.5, 0.5),
         (-2, None),
@@ -253,6 +253,6 @@ def test_real_tables_load(data, tmp_path, name, id_column, options, classes):
     ids = {name.removesuffix(".tif") for name in tables.read_table(listed).columns[id_column]}
     sources = [Source(name, tmp_path / f"{name}.svs") for name in sorted(ids)]
     labelled = label_slides(sources, Labelling(labels=path, **options), Evaluation())
-    labels = [member.label for member in labelled.members if member.label]
+    labels = [member.label for member in labelled.sources if member.label]
     assert name_classes(labels) == classes
     assert len(labels) > 0.7 * len(sources)

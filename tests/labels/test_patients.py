@@ -3,7 +3,7 @@ from label_cases import join, question
 
 
 def patients_of(*arguments, **options):
-    return [member.patient for member in join(*arguments, **options).members]
+    return [member.patient for member in join(*arguments, **options).sources]
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_facts_about_patients_do_not_link_them(tmp_path, header):
 @pytest.mark.parametrize("options", [{}, {"patient_column": "patient"}])
 def test_every_column_links_slides(tmp_path, options):
     table = "slide,patient,MRN,label\ns1,p,1,a\ns2,p,2,a\ns3,q,2,a\ns4,,1,a\ns5,r,3,b"
-    members = join(tmp_path, "s1 s2 s3 s4 s5", table, **options).members
+    members = join(tmp_path, "s1 s2 s3 s4 s5", table, **options).sources
     assert len({member.patient for member in members[:4]}) == 1
     assert members[4].patient != members[0].patient
     assert set.intersection(*(set(member.links) for member in members[:4]))
@@ -43,7 +43,7 @@ def test_a_case_in_one_table_does_not_replace_the_patient_in_the_other(tmp_path)
 
 def test_labels_may_be_listed_by_any_identifier_of_the_slide_table(tmp_path):
     slides = "slide,patient,case\ns1,1,2\ns2,1,3\ns3,2,1"
-    members = join(tmp_path, "s1 s2 s3", "Case No,label\n1,a\n2,b\n3,c", slides).members
+    members = join(tmp_path, "s1 s2 s3", "Case No,label\n1,a\n2,b\n3,c", slides).sources
     assert [(m.label, m.patient) for m in members] == [("b", "1"), ("c", "1"), ("a", "2")]
 
 
@@ -68,13 +68,13 @@ def test_a_pattern_and_barcodes_link_beside_columns(tmp_path):
 
 def test_unknown_patients_are_not_one_patient(tmp_path):
     table = "slide,patient,label\ns1,unknown,a\ns2,Unknown,a\ns3,-,a\ns4,-,b"
-    assert [m.links for m in join(tmp_path, "s1 s2 s3 s4", table).members] == [()] * 4
+    assert [m.links for m in join(tmp_path, "s1 s2 s3 s4", table).sources] == [()] * 4
 
 
 @pytest.mark.parametrize("other", ["batch", "case"])
 def test_cells_that_were_merged_before_export_keep_slides_together(tmp_path, other):
     table = f"slide,patient,{other},label\ns1,p,1,a\ns2,,2,a\ns3,q,3,b\ns4,,4,b"
-    links = [set(member.links) for member in join(tmp_path, "s1 s2 s3 s4", table).members]
+    links = [set(member.links) for member in join(tmp_path, "s1 s2 s3 s4", table).sources]
     assert links[0] & links[1]
     assert links[2] & links[3]
     assert not (links[0] | links[1]) & (links[2] | links[3])
@@ -83,7 +83,7 @@ def test_cells_that_were_merged_before_export_keep_slides_together(tmp_path, oth
 def test_a_column_that_is_barely_filled_in_is_not_taken_for_merged_cells(tmp_path):
     names = [f"s{n}" for n in range(20)]
     table = "\n".join(["slide,label,patient", "s0,a,p", *(f"{name},a," for name in names[1:])])
-    assert [m.links for m in join(tmp_path, names, table).members[1:]] == [()] * 19
+    assert [m.links for m in join(tmp_path, names, table).sources[1:]] == [()] * 19
 
 
 def test_a_column_that_would_link_everyone_is_asked_about(tmp_path):
@@ -105,7 +105,7 @@ def test_a_column_that_would_link_everyone_is_asked_about(tmp_path):
 )
 def test_what_a_report_shows_holds_no_patient_and_no_absolute_path(tmp_path, table):
     labelled = join(tmp_path, "Meier_1 other", table)
-    origins = [text for m in labelled.members for text in (m.label_from, m.patient_from)]
+    origins = [text for m in labelled.sources for text in (m.label_from, m.patient_from)]
     shown = " ".join([*labelled.notes, *origins])
     assert "1 rows of labels.csv match no slide" in shown
     assert not any(secret in shown for secret in ("Meier", "Schulz", "/"))

@@ -7,7 +7,7 @@ from support import tissue, write_tiff
 from napari_jigsaw_mil import JigsawError, Progress, analyse, open_slide
 from napari_jigsaw_mil.errors import ScaleError
 from napari_jigsaw_mil.extraction import tiler as scans
-from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.settings import Runtime, Tiling
 from napari_jigsaw_mil.tiling.tiles import lattice_for
@@ -89,7 +89,7 @@ def test_imagej_units_are_honoured(tmp_path, unit):
 
 
 def scan_of(path, stated=None, **options):
-    return Scan.of(Source("a", path, mpp=stated), Runtime(**options))
+    return SlideTiler.of(Source("a", path, mpp=stated), Runtime(**options))
 
 
 @pytest.mark.parametrize("claimed", [0.05, 1.0])

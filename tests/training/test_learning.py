@@ -6,19 +6,19 @@ from support import SAMPLES, digit_cohort, feature_cohort, grid, python, read_cs
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.base import Architecture
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.training import store as stores
-from napari_jigsaw_mil.training.fit import Lesson, evaluate, fit
+from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 
 
 def lesson_of(bags, targets, trained_on, **more):
     store = stores.BagStore(
         [lambda b=b: b for b in bags], [stores.Summary.of(b) for b in bags], "cpu"
     )
-    return Lesson(
+    return FoldData(
         store, np.array(targets), np.arange(trained_on), np.arange(trained_on, len(bags)), **more
     )
 
@@ -27,7 +27,7 @@ def held_out_auc(name, lesson, **options):
     architecture = Architecture(name, lesson.store[0][0].shape[1], 2)
     network, _ = fit(architecture, lesson, Training(**options), jm.Progress())
     p = evaluate(network, lesson.store, lesson.held_out, jm.Progress())[0].softmax(1).numpy()
-    return Scored(
+    return HeldOutPredictions(
         lesson.targets[lesson.held_out], p[None], p.argmax(1)[None], lesson.held_out
     ).values()["auc"]
 

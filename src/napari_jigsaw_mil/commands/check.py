@@ -13,7 +13,7 @@ from napari_jigsaw_mil.commands.estimate import encoding_seconds, training_secon
 from napari_jigsaw_mil.commands.planning import check_plan
 from napari_jigsaw_mil.encoders.weights import encoder_entry, is_at_hand
 from napari_jigsaw_mil.errors import JigsawError, explain
-from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.inputs.discovery import Source, take_inventory
@@ -140,7 +140,7 @@ def survey(
     progress.show(Columns(column_names(labelling)))
     inventory = take_inventory(inputs)
     labelled = label_slides(inventory.sources, labelling, Evaluation.pick(options))
-    progress.show(Account(account_for(inventory, labelled.members, labelling, {})))
+    progress.show(Account(account_for(inventory, labelled.sources, labelling, {})))
     cohort = make_cohort(inventory, labelled, options)
     progress.show(_census(cohort))
     said: list[str] = []
@@ -148,7 +148,7 @@ def survey(
     tiling = check_plan(cohort, models, options)
     # The trials run here, and a cluster's login node may lack the workers' device.
     here = replace(runtime, scheduler=None, device="auto") if runtime.scheduler else runtime
-    if any(member.source.slide for member in cohort.members):
+    if any(source.slide for source in cohort.sources):
         cohort = _openable(cohort, Tiling.pick(options), here, progress)
     else:
         cohort = with_features(
@@ -173,17 +173,16 @@ def _census(cohort: Cohort, more: Sequence[str] = ()) -> Census:
 
 def _openable(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Progress) -> Cohort:
     """Leave out the slides that cannot be opened or have no scale. No tissue is looked for."""
-    members, contents, reasons, remarks = [], [], {}, []
-    for member in cohort.members:
+    sources, contents, reasons, remarks = [], [], {}, []
+    for source in cohort.sources:
         progress.check()
-        source = member.source
         try:
-            with Scan.of(source, runtime) as scan:
+            with SlideTiler.of(source, runtime) as scan:
                 if source.slide and scan.mpp is None and not tiling.native:
                     reasons[source.slide_id] = _NO_SCALE
                     continue
                 remarks.append((source.slide_id, scan.scale_note if source.slide else ""))
-            members.append(member)
+            sources.append(source)
             contents.append(scan.content)
         except (JigsawError, OSError) as error:
             reasons[source.slide_id] = explain(error)
@@ -193,13 +192,13 @@ def _openable(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Progre
     notes = [*cohort.notes, *once_each(remarks), *left_out]
     usable = replace(
         cohort,
-        members=members,
+        sources=sources,
         notes=notes,
         left_out=cohort.left_out | reasons,
         failed=len(reasons),
     )
     progress.show(Account(usable.account()))
-    if not members:
+    if not sources:
         raise JigsawError(f"No slide can be used. {once_each(reasons.items())[0]}")
     for line in left_out:
         progress.note(line)
@@ -215,7 +214,7 @@ def _estimate(
     runtime: Runtime,
     progress: Progress,
 ) -> Estimate:
-    sources = [member.source for member in cohort.members]
+    sources = cohort.sources
     sample, cut = sources[:: len(sources) // _SAMPLED_SLIDES + 1], tiling or Tiling()
     sizes, widths, captions = zip(
         *(_measure(s, cut, runtime, progress, show=s is sample[0]) for s in sample), strict=True
@@ -242,7 +241,7 @@ def _measure(
     if not source.slide:
         tiles, width = read_features(source.path).features.shape
         return tiles, width, f"{source.slide_id} has {tiles:,} tiles."
-    with Scan.of(source, runtime) as scan:
+    with SlideTiler.of(source, runtime) as scan:
         lattice, coords = scan.tissue(tiling, progress)[0], scan.tiles(tiling, progress)
         caption = f"{source.slide_id} gives {len(coords):,} tiles."
         if show:

@@ -10,14 +10,14 @@ from napari_jigsaw_mil.commands.planning import architecture_for
 from napari_jigsaw_mil.encoders.encoder import load_encoder
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.extraction.encoding import features_key
-from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.runs.cohort import Cohort
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training
 from napari_jigsaw_mil.threads import map_ahead
-from napari_jigsaw_mil.training.fit import Lesson, fit, tiles_per_bag
+from napari_jigsaw_mil.training.fit import FoldData, fit, tiles_per_bag
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 _TIMED_VALUES = 3000 * 512
@@ -30,7 +30,7 @@ def encoding_seconds(
     recipe, waiting = make_recipe(tiling, runtime), 0
     for source in slides:
         progress.check()
-        with Scan.of(source, runtime) as scan:
+        with SlideTiler.of(source, runtime) as scan:
             waiting += not scan.cache.path(features_key(scan, recipe)).exists()
     if not waiting:
         return 0.0
@@ -61,11 +61,11 @@ def training_seconds(
     count = int(np.clip(2 * _TIMED_VALUES // (timed * width), 2, len(cohort.bags)))
     store = BagStore([lambda: bag] * count, [Summary.of(bag)] * count, runtime.device)
     targets = np.arange(count) % len(cohort.classes) if cohort.classes else np.arange(float(count))
-    lesson = Lesson(store, targets, np.arange(count), np.arange(1), (0, 0), 0)
+    data = FoldData(store, targets, np.arange(count), np.arange(1), (0, 0), 0)
     architecture = replace(architecture, outputs=min(count, architecture.outputs))
     for _ in range(2):  # The first time includes loading.
         start = time.perf_counter()
-        fit(architecture, lesson, replace(training, epochs=1), progress.branch(lambda _: None))
+        fit(architecture, data, replace(training, epochs=1), progress.branch(lambda _: None))
     per_bag = (time.perf_counter() - start) / count
     growth = (tiles / timed) ** (2 if training.model.startswith("sa-") else 1)
     sizes = [len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs]

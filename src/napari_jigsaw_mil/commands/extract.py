@@ -13,7 +13,7 @@ from napari_jigsaw_mil import files
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.errors import JigsawError, NoTissueError, SetupError
 from napari_jigsaw_mil.extraction.encoding import encode_slide, features_key
-from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.features.feature_file import read_features, read_notes, write_features
 from napari_jigsaw_mil.files import digest
@@ -71,7 +71,7 @@ def extract(
     for note in [*inventory.notes(), *labelled.notes]:
         progress.note(note)
     one = partial(_extract_one, make_recipe(Tiling.pick(options), runtime), runtime, folder)
-    outcomes = each_slide(one, [member.source for member in labelled.members], runtime, progress)
+    outcomes = each_slide(one, labelled.sources, runtime, progress)
     rows = [(o.source.slide_id, o.status, *(o.result or (0, o.note))) for o in outcomes]
     _tidy_moved(folder, slides, paths, progress)
     return pd.DataFrame(rows, columns=["slide_id", "status", "n_tiles", "note"])
@@ -86,7 +86,7 @@ def _extract_one(
     origin = digest(source.path, recipe.chosen())
     may_replace = runtime.overwrite or there.get("origin") == origin
     try:
-        with Scan.of(source, runtime) as scan:
+        with SlideTiler.of(source, runtime) as scan:
             key = features_key(scan, recipe)
             bag = _readable(path) if there.get("key") == key else None
             if path.exists() and not may_replace and there.get("key") != key:

@@ -48,13 +48,13 @@ def check_plan(cohort: Cohort, models: Sequence[str], options: Mapping[str, Any]
 
 
 def _tiling_of(cohort: Cohort, options: Mapping[str, Any]) -> Tiling | None:
-    if any(member.source.slide for member in cohort.members):
+    if any(source.slide for source in cohort.sources):
         idle_options.refuse_idle_tiling(options)
         return Tiling.pick(options)
-    for member in cohort.members:
+    for source in cohort.sources:
         made = None
         with suppress(JigsawError, OSError):  # It is reported when all are read.
-            made = read_features(member.source.path).provenance
+            made = read_features(source.path).provenance
         if made:
             idle_options.refuse_tiling_of_features(options, made)
             return made.recipe.tiling if made.recipe else None

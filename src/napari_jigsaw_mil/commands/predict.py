@@ -15,8 +15,8 @@ from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.inputs.discovery import Inventory, Source, discover, take_inventory
 from napari_jigsaw_mil.inputs.side_files import is_heatmap
-from napari_jigsaw_mil.labels.labelling import Member, label_slides
-from napari_jigsaw_mil.parallel.mapping import Outcome, check_devices, each_slide
+from napari_jigsaw_mil.labels.labelling import label_slides
+from napari_jigsaw_mil.parallel.mapping import SlideResult, check_devices, each_slide
 from napari_jigsaw_mil.prediction.analysis import SAME_SLIDE, Analysis, analyse_source
 from napari_jigsaw_mil.prediction.area import annotated_area, region_files
 from napari_jigsaw_mil.prediction.external import (
@@ -82,7 +82,7 @@ def analyse(
     sources, runtime, settings = discover(slide), Runtime.pick(options), Predicting.pick(options)
     if len(sources) > 1:
         raise JigsawError(f"{slide} holds {len(sources)} slides. Use predict, or give one.")
-    source = label_slides(sources, Labelling.pick(options), None).members[0].source
+    source = label_slides(sources, Labelling.pick(options), None).sources[0]
     placed = bool(settings.tile_size or settings.features_mpp or runtime.slide_mpp or source.mpp)
     progress = progress or Progress()
     check_devices(runtime, progress)
@@ -135,8 +135,8 @@ def predict(
     labelled = label_for_model(loaded, inventory.sources, labelling)
     for note in [*inventory.notes(), *labelled.notes]:
         progress.note(note)
-    members = labelled.members
-    table = _predict_all(loaded, TrainingRecord.of(run), members, runtime, settings, progress)
+    sources = labelled.sources
+    table = _predict_all(loaded, TrainingRecord.of(run), sources, runtime, settings, progress)
 
     def bag_of(source: Source) -> Bag:
         area = annotated_area(source, settings.regions)
@@ -144,7 +144,7 @@ def predict(
 
     patients = None
     if settings.patients or loaded.patient_bags:
-        patients = patient_table(loaded, table, members, bag_of, progress)
+        patients = patient_table(loaded, table, sources, bag_of, progress)
     if loaded.patient_bags and not settings.patients:
         progress.note(
             "This model was trained on a bag per patient: --patients FILE writes those predictions."
@@ -187,7 +187,7 @@ def write_prediction(analysis: Analysis, path: Path) -> None:
 def _predict_all(
     model: Model,
     trained: TrainingRecord,
-    members: list[Member],
+    sources: list[Source],
     runtime: Runtime,
     options: Predicting,
     progress: Progress,
@@ -196,27 +196,27 @@ def _predict_all(
     one, rows = partial(_predict_one, model, runtime, options), []
     # A model knows whole slides by their features. Otherwise their files are compared.
     by_file = model.training_slides is None or options.regions is not None
-    outcomes = each_slide(one, [member.source for member in members], runtime, progress)
-    for outcome, member in zip(outcomes, members, strict=True):
+    outcomes = each_slide(one, sources, runtime, progress)
+    for outcome, source in zip(outcomes, sources, strict=True):
         rows.append(row := outcome.result or _failed_row(outcome, model))
-        if by_file and trained.has_file(member.source.path):
+        if by_file and trained.has_file(source.path):
             _mark(row, SAME_SLIDE)
-        if trained.has_patient(member):
+        if trained.has_patient(source):
             _mark(row, SAME_PATIENT)
-        label = {} if member.label is None else {"label": member.label}
-        progress.show(Predicted(member.source, row | label))
-    seen = {m.patient for m, row in zip(members, rows, strict=True) if row["in_training"]}
-    for member, row in zip(members, rows, strict=True):
-        if member.patient and member.patient in seen:
+        label = {} if source.label is None else {"label": source.label}
+        progress.show(Predicted(source, row | label))
+    seen = {m.patient for m, row in zip(sources, rows, strict=True) if row["in_training"]}
+    for source, row in zip(sources, rows, strict=True):
+        if source.patient and source.patient in seen:
             _mark(row, SAME_PATIENT)
     first = ["slide_id", "status", "prediction", *probability_columns(model.classes)]
     rest = ["uncertainty", "unlike_training", "in_training", "n_tiles", "model", "note"]
     table = pd.DataFrame(rows, columns=[*first, *rest])
-    add_labels(table, members)
+    add_labels(table, sources)
     return table
 
 
-def _failed_row(outcome: Outcome[Row], model: Model) -> Row:
+def _failed_row(outcome: SlideResult[Row], model: Model) -> Row:
     return {
         "slide_id": outcome.source.slide_id,
         "status": outcome.status,

@@ -23,7 +23,7 @@ from napari_jigsaw_mil.files import StrPath, digest
 from napari_jigsaw_mil.inputs.discovery import take_inventory
 from napari_jigsaw_mil.labels.labelling import label_slides
 from napari_jigsaw_mil.options import split_names
-from napari_jigsaw_mil.parallel.mapping import check_devices, spread
+from napari_jigsaw_mil.parallel.mapping import check_devices, map_parallel
 from napari_jigsaw_mil.progress import Progress, Step
 from napari_jigsaw_mil.runs.cohort import Cohort
 from napari_jigsaw_mil.runs.load_cohort import make_cohort, with_features
@@ -200,7 +200,7 @@ def _trained(
     check_devices(runtime, progress)
     check_plan(cohort, list(folders), options)
     settings = map(asdict, (labelling, training, cohort.evaluation, tiling))
-    job = digest([member.source.path for member in cohort.members], list(folders), *settings)
+    job = digest([source.path for source in cohort.sources], list(folders), *settings)
     workspace = Workspace(out, job)
     with workspace.claim(outputs, overwrite=runtime.overwrite):
         for note in [*cohort.notes, *cohort.count_lines()]:
@@ -257,5 +257,5 @@ def _cross_validate(
             f"Resuming {training.model}: {finished} of {len(folds.jobs)} folds were finished."
         )
     one = partial(train_fold, experiment, folder)
-    list(spread(f"Folds of {training.model}", one, jobs, runtime, progress))
+    list(map_parallel(f"Folds of {training.model}", one, jobs, runtime, progress))
     return Results(cohort, experiment, [read_fold(experiment, folder, job) for job in folds.jobs])

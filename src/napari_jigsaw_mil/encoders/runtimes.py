@@ -15,7 +15,7 @@ from napari_jigsaw_mil.devices import cpu_has_bf16, cpu_has_matrix_unit, on_devi
 from napari_jigsaw_mil.encoders.graph import to_graph
 from napari_jigsaw_mil.encoders.int8 import calibration_tiles, quantise
 from napari_jigsaw_mil.encoders.networks import TileNetwork
-from napari_jigsaw_mil.encoders.winograd import shorten_convolutions
+from napari_jigsaw_mil.encoders.winograd import apply_winograd
 from napari_jigsaw_mil.errors import SetupError, is_out_of_memory
 from napari_jigsaw_mil.imports import import_openvino
 from napari_jigsaw_mil.pixels import Pixels
@@ -125,7 +125,7 @@ class OpenVinoEngine:
         if arithmetic == "int8":
             quantise(model)
         elif not (arithmetic == "bf16" and cpu_has_matrix_unit()):
-            shorten_convolutions(model, bf16=arithmetic == "bf16")
+            apply_winograd(model, bf16=arithmetic == "bf16")
         streams = worker_count()
         compiled = core.compile_model(
             model,

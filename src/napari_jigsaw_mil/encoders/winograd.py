@@ -20,7 +20,7 @@ _PLAIN_3X3 = {"strides": [1, 1], "dilations": [1, 1], "pads_begin": [1, 1], "pad
 _MIN_BLOCKS = 8
 
 
-def shorten_convolutions(model: Any, *, bf16: bool) -> None:
+def apply_winograd(model: Any, *, bf16: bool) -> None:
     """Replace, in place, the 3×3 convolutions that gain by it.
 
     In bf16 the products cost less against the transforms, and larger blocks round too much.

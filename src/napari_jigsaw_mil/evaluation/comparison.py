@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from napari_jigsaw_mil.evaluation.metrics import Scored, interval
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions, interval
 
 WILCOXON_REPEATS = 5
 
 
-def compare_models(results: Mapping[str, Scored], seed: int) -> list[dict[str, Any]]:
+def compare_models(results: Mapping[str, HeldOutPredictions], seed: int) -> list[dict[str, Any]]:
     """Return a row per model, best first, with its difference from the best in AUC or R².
 
     The best is picked by the same data, so intervals (Bonferroni) and p-values (Holm) are corrected

@@ -15,7 +15,7 @@ _WEIGHTS_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
-class Scored:
+class HeldOutPredictions:
     """Held-out results for n bags over R repeats.
 
     ``outputs`` is (R, n, C) probabilities, or (R, n, 1) values; ``decisions`` is (R, n).
@@ -33,9 +33,9 @@ class Scored:
     def is_regression(self) -> bool:
         return self.outputs.shape[2] == 1
 
-    def of(self, bags: np.ndarray, repeats: slice = slice(None)) -> "Scored":
+    def of(self, bags: np.ndarray, repeats: slice = slice(None)) -> "HeldOutPredictions":
         """Return the results of some bags."""
-        return Scored(
+        return HeldOutPredictions(
             self.targets[bags],
             self.outputs[repeats, bags],
             self.decisions[repeats, bags],

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.files import picture_mark
-from napari_jigsaw_mil.training.fit import Epoch
+from napari_jigsaw_mil.progress import Epoch
 
 # Okabe and Ito's colours, which people with any colour vision can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999")
@@ -31,7 +31,7 @@ def png(figure: Figure, dpi: int = 110, model: str = "") -> bytes:
 
 
 def _one_against_rest(
-    scored: Scored, values: np.ndarray, classes: Sequence[str]
+    scored: HeldOutPredictions, values: np.ndarray, classes: Sequence[str]
 ) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
     """Return a line style, truths and values for each class shown, repeats pooled."""
     truths = np.tile(scored.targets, len(scored.outputs))
@@ -54,7 +54,7 @@ def _unit_square(axes: Axes, title: str, x: str, y: str, diagonal: bool = True) 
         axes.legend(frameon=False, fontsize="small")
 
 
-def roc(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+def roc(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
     from sklearn.metrics import roc_curve
 
     for style, truths, values in _one_against_rest(scored, scored.scores, classes):
@@ -62,7 +62,7 @@ def roc(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
     _unit_square(axes, "ROC", "1 − specificity", "Sensitivity")
 
 
-def precision_recall(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+def precision_recall(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
     from sklearn.metrics import precision_recall_curve
 
     for style, truths, values in _one_against_rest(scored, scored.scores, classes):
@@ -70,7 +70,7 @@ def precision_recall(axes: Axes, scored: Scored, classes: Sequence[str]) -> None
     _unit_square(axes, "Precision and recall", "Recall", "Precision", diagonal=False)
 
 
-def calibration(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+def calibration(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
     from sklearn.calibration import calibration_curve
 
     bins = int(np.clip(len(scored.targets) // 12, 2, 10))
@@ -83,7 +83,7 @@ def calibration(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
     _unit_square(axes, "Calibration", "Predicted probability", "Observed share")
 
 
-def confusion(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+def confusion(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
     counts = np.zeros((len(classes), len(classes)))
     np.add.at(counts, (scored.targets[None], scored.decisions), 1 / len(scored.decisions))
     axes.imshow(counts, cmap="Blues", vmin=0)
@@ -96,7 +96,7 @@ def confusion(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
     axes.set(title="Confusion", xlabel="Predicted", ylabel="Label")
 
 
-def scatter(axes: Axes, scored: Scored, classes: Sequence[str]) -> None:
+def scatter(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
     axes.scatter(scored.targets, scored.outputs[..., 0].mean(0), s=12, color=COLOURS[0])
     axes.axline((scored.targets.mean(),) * 2, slope=1, linestyle=":", color="grey")
     axes.set(title="Predicted against measured", xlabel="Label", ylabel="Predicted")

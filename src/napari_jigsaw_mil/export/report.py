@@ -16,11 +16,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from napari_jigsaw_mil.evaluation import plots
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.export.redaction import Redactor
 from napari_jigsaw_mil.export.shading import RESEARCH_USE
 from napari_jigsaw_mil.pixels import Pixels
-from napari_jigsaw_mil.training.fit import Epoch
+from napari_jigsaw_mil.progress import Epoch
 
 METRIC_NAMES = {
     "auc": "AUC",
@@ -72,7 +72,7 @@ def metric_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
 def render_report(
     record: Mapping[str, Any],
     metrics: Mapping[str, Any],
-    scored: Scored,
+    scored: HeldOutPredictions,
     curves: Sequence[Epoch],
     worst: pd.DataFrame,
     top_tiles: Mapping[str, Sequence[TopTile]],

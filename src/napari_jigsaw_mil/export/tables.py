@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from napari_jigsaw_mil import files
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 
 MIXED_LABELS = "The slides differ in label, so they are not averaged. See each slide's result."
 
@@ -61,7 +61,7 @@ def result_columns(
 
 def scored_rows(
     table: pd.DataFrame, classes: Sequence[str], patients: np.ndarray, repeats: int = 1
-) -> Scored:
+) -> HeldOutPredictions:
     """Undo `result_columns` for labelled rows, which come one repeat after another."""
 
     def numbers(column: str) -> np.ndarray:
@@ -74,7 +74,7 @@ def scored_rows(
     for column, number in score_columns(classes).items():
         if column in table:
             scores[..., number] = table[column].to_numpy(float).reshape(repeats, -1)
-    return Scored(numbers("label")[0], outputs, numbers("prediction"), patients, scores)
+    return HeldOutPredictions(numbers("label")[0], outputs, numbers("prediction"), patients, scores)
 
 
 def patient_means(slides: pd.DataFrame, keys: list[str], classes: Sequence[str]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from napari_jigsaw_mil.encoders.encoder import arithmetic, load_encoder
 from napari_jigsaw_mil.encoders.weights import encoder_entry
 from napari_jigsaw_mil.errors import DamagedRegionError, JigsawError, NoTissueError
 from napari_jigsaw_mil.extraction.cache import cache_key
-from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.bag import Bag, Provenance
 from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.pixels import Pixels
@@ -72,7 +72,7 @@ class _Tiles:
         return whole if rows.all() else whole.subset(rows)
 
 
-def features_key(scan: Scan, recipe: Recipe) -> str:
+def features_key(scan: SlideTiler, recipe: Recipe) -> str:
     """Return the name of a slide's features in the cache."""
     content = (
         digest(scan.content, scan.points) if recipe.tiling.tissue == "points" else scan.content
@@ -89,7 +89,7 @@ def _as_run_today(recipe: Recipe) -> Recipe:
 
 
 def encode_slide(
-    scan: Scan,
+    scan: SlideTiler,
     recipe: Recipe,
     progress: Progress,
     edit: MaskEdit | None = None,
@@ -141,12 +141,14 @@ def encode_slide(
         save()
 
 
-def _with_scale_note(bag: Bag, scan: Scan) -> Bag:
+def _with_scale_note(bag: Bag, scan: SlideTiler) -> Bag:
     """The note follows from today's options, so it is never cached."""
     return replace(bag, provenance=replace(bag.provenance, scale_note=scan.scale_note))
 
 
-def _lay_tiles(scan: Scan, recipe: Recipe, progress: Progress, edit: MaskEdit | None) -> _Tiles:
+def _lay_tiles(
+    scan: SlideTiler, recipe: Recipe, progress: Progress, edit: MaskEdit | None
+) -> _Tiles:
     tiling, slide = recipe.tiling, scan.slide
     lattice, tissue = scan.tissue(tiling, progress)
     coords = detected = scan.tiles(tiling, progress)
@@ -174,7 +176,7 @@ def _check_damage(name: str, damaged: int, total: int) -> None:
 
 
 def _batches(
-    scan: Scan, recipe: Recipe, tiles: _Tiles, missing: np.ndarray
+    scan: SlideTiler, recipe: Recipe, tiles: _Tiles, missing: np.ndarray
 ) -> Generator[tuple[int, np.ndarray, np.ndarray | None], None, None]:
     """Yield how many tiles were asked for, the rows that could be read, and their features."""
     if not len(missing):

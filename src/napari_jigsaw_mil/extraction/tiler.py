@@ -30,7 +30,7 @@ from napari_jigsaw_mil.tiling.tissue import Tissue
 
 
 @dataclass
-class Scan:
+class SlideTiler:
     """``content`` is a fingerprint; ``stated_mpp`` overrides the file's own scale."""
 
     name: str

@@ -15,7 +15,9 @@ _IN_WORDS = {
 }
 
 
-def misfit(width: int, have: Provenance, wanted_width: int, wanted: Provenance) -> str | None:
+def describe_mismatch(
+    width: int, have: Provenance, wanted_width: int, wanted: Provenance
+) -> str | None:
     """Return how features differ from those wanted, or None where no difference is known."""
     if have.recipe and wanted.recipe and (difference := _difference(have.recipe, wanted.recipe)):
         return difference

@@ -117,7 +117,7 @@ def labelled(*rows: tuple[str, QWidget]) -> QWidget:
     return box
 
 
-def folded(title: str, tip: str, *widgets: QWidget) -> QCollapsible:
+def collapsible(title: str, tip: str, *widgets: QWidget) -> QCollapsible:
     """Return a section that opens on a click."""
     section = QCollapsible(title)
     section.setDuration(0)

@@ -15,7 +15,7 @@ from napari_jigsaw_mil.inputs.walking import Found, walk
 
 @dataclass(frozen=True)
 class Source:
-    """One slide: its image, its stored features, or both.
+    """One slide: its image, its stored features, or both, and what the tables say of it.
 
     Attributes
     ----------
@@ -25,6 +25,12 @@ class Source:
         The slide's scale according to a table, which overrides the file's.
     points
         Level-0 (x, y) to centre tiles on, according to a table.
+    label
+        Text for classes, and a number for regression.
+    links
+        Every identifier of the slide's patient or case. Slides that share one are one patient.
+    label_from, patient_from
+        Where each came from, in words. Without a label, ``label_from`` says why there is none.
     """
 
     slide_id: str
@@ -33,6 +39,18 @@ class Source:
     folders: tuple[str, ...] = ()
     mpp: float | None = None
     points: tuple[tuple[float, float], ...] | None = None
+    label: str | float | None = None
+    patient: str | None = None
+    group: str | None = None
+    split: str | None = None
+    links: tuple[str, ...] = ()
+    label_from: str = ""
+    patient_from: str = ""
+
+    @property
+    def patient_id(self) -> str:
+        """The patient, or the slide itself where none is known."""
+        return self.patient or self.slide_id
 
     @property
     def path(self) -> Path:

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 
 from napari_jigsaw_mil.errors import AmbiguousError, JigsawError
 from napari_jigsaw_mil.labels.polarity import rank_pair
-from napari_jigsaw_mil.tables.table import fold
+from napari_jigsaw_mil.tables.table import normalise_text
 
 MAX_CLASSES = 100
 
 
 def class_key(label: str) -> str:
     """Return a label as it is compared: ``Tumor`` is ``tumor``, and ``1.0`` is ``1``."""
-    key = fold(label)
+    key = normalise_text(label)
     if re.fullmatch(r"-?\d+[.,]\d+", key):
         return key.replace(",", ".").rstrip("0").rstrip(".")
     return key

@@ -15,9 +15,9 @@ from napari_jigsaw_mil.tables.headers import PATIENT_HEADER, SLIDE_HEADER
 from napari_jigsaw_mil.tables.table import (
     Table,
     ask_sheet,
-    fold,
     header_key,
     make_table,
+    normalise_text,
     table_sheets,
     titled,
 )
@@ -101,7 +101,7 @@ class Joined:
             by_start = any(map(PATIENT_HEADER.fullmatch, _top_keys(sheet)))
             keys = patients | starts if by_start else patients
             cells = (cell for _, cells in sheet.rows for cell in cells if cell)
-            return any(fold(cell) in keys or self.index.knows(cell) for cell in cells)
+            return any(normalise_text(cell) in keys or self.index.knows(cell) for cell in cells)
 
         sheets = [sheet for sheet in sheets if mentions_slides(sheet)] or sheets
         wanted = {"labels": self.labelling.target, "points": "x"}.get(role)
@@ -156,7 +156,7 @@ class Joined:
         if strays := match.unmatched_rows():
             yield f"{len(strays)} rows of {name} match no slide: {_strays(match, strays, columns)}."
         for column in columns if not match.by_patient else []:
-            listed = set(map(fold, set(column.cells)))
+            listed = set(map(normalise_text, set(column.cells)))
             kin = {n for one in self.identifiers for n, key in one.keys.items() if key in listed}
             if kin := kin - match.rows.keys():
                 yield (
@@ -173,8 +173,10 @@ def _top_keys(sheet: Sheet) -> set[str]:
 def _strays(match: Match, rows: list[int], columns: Sequence[Identifier]) -> str:
     """List rows for a report that may be shared: without a patient's id or an absolute path."""
     shown = [match.ids[row] for row in rows[:5]]
-    patients = [fold(c.cells[row]) for c in columns for row in rows[:5] if c.cells[row]]
-    if match.by_patient or any(patient in fold(cell) for patient in patients for cell in shown):
+    patients = [normalise_text(c.cells[row]) for c in columns for row in rows[:5] if c.cells[row]]
+    if match.by_patient or any(
+        patient in normalise_text(cell) for patient in patients for cell in shown
+    ):
         return (
             "row" + "s" * (len(rows) > 1) + " " + listing([match.table.lines[row] for row in rows])
         )

@@ -15,43 +15,14 @@ from napari_jigsaw_mil.labels.slide_index import SlideIndex
 from napari_jigsaw_mil.options import split_names
 from napari_jigsaw_mil.settings import PLAUSIBLE_MPP, Evaluation, Labelling
 from napari_jigsaw_mil.tables.headers import MPP_HEADER
-from napari_jigsaw_mil.tables.table import Table, fold, is_missing, is_unknown
-
-
-@dataclass(frozen=True)
-class Member:
-    """A slide of a cohort.
-
-    Attributes
-    ----------
-    label
-        Text for classes, and a number for regression.
-    links
-        Every identifier of the slide's patient or case. Slides that share one are one patient.
-    label_from, patient_from
-        Where each came from, in words. Without a label, ``label_from`` says why there is none.
-    """
-
-    source: Source
-    label: str | float | None = None
-    patient: str | None = None
-    group: str | None = None
-    split: str | None = None
-    links: tuple[str, ...] = ()
-    label_from: str = ""
-    patient_from: str = ""
-
-    @property
-    def patient_id(self) -> str:
-        """The patient, or the slide itself where none is known."""
-        return self.patient or self.source.slide_id
+from napari_jigsaw_mil.tables.table import Table, is_missing, is_unknown, normalise_text
 
 
 @dataclass
-class Labelled:
+class LabelledSlides:
     """Every slide found, with the target's name and the choices made on the way."""
 
-    members: list[Member]
+    sources: list[Source]
     target: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -62,39 +33,37 @@ class Labelled:
         same: Callable[[str], str],
         is_empty: Callable[[str], bool] = is_missing,
     ) -> dict[int, int]:
-        """Return, for each member that has a value in a column, the row that holds it."""
-        rows = {
-            n: match.row_of(self.members[n].source, n, column, same, is_empty) for n in match.rows
-        }
+        """Return, for each source that has a value in a column, the row that holds it."""
+        rows = {n: match.row_of(self.sources[n], n, column, same, is_empty) for n in match.rows}
         return {number: row for number, row in sorted(rows.items()) if row is not None}
 
     def update(self, number: int, **changes: Any) -> None:
-        """Change what is known of one member."""
-        self.members[number] = replace(self.members[number], **changes)
+        """Change what is known of one source."""
+        self.sources[number] = replace(self.sources[number], **changes)
 
     def take_names(self, match: Match, column: str, attribute: str) -> None:
         """Copy groups or splits, each in its first spelling."""
         spellings: dict[str, str] = {}
-        for number, row in self.rows(match, column, fold).items():
+        for number, row in self.rows(match, column, normalise_text).items():
             cell = match.table.columns[column][row]
-            self.update(number, **{attribute: spellings.setdefault(fold(cell), cell)})
+            self.update(number, **{attribute: spellings.setdefault(normalise_text(cell), cell)})
 
     def take_scales(self, match: Match, column: str) -> None:
         match.table.check_calculated(column)
         self.notes.append(f"Slide scales come from the column {column!r}.")
         for number, row in self.rows(match, column, class_key, is_unknown).items():
             mpp = _scale(match.table, column, row)
-            self.update(number, source=replace(self.members[number].source, mpp=mpp))
+            self.update(number, mpp=mpp)
 
     def take_points(self, match: Match) -> None:
         table = match.table
         x, y = table.column("x"), table.column("y")
         table.check_calculated(x)
         table.check_calculated(y)
-        for number, member in enumerate(self.members):
+        for number in range(len(self.sources)):
             rows = match.rows.get(number, [])
             points = tuple((table.number(x, row), table.number(y, row)) for row in rows)
-            self.update(number, source=replace(member.source, points=points))
+            self.update(number, points=points)
 
     def keep_with_row_above(
         self, identifier: patients.Identifier, match: Match, known: set[int]
@@ -106,9 +75,9 @@ class Labelled:
             link = f"row:{match.table.name}:{identifier.header}:{top}"
             origin = f"none in {identifier.origin}: kept with row {match.table.lines[top]} above"
             for number in [*unnamed, *match.slides.get(top, [])] if unnamed else []:
-                self.update(number, links=tuple(dict.fromkeys([*self.members[number].links, link])))
+                self.update(number, links=tuple(dict.fromkeys([*self.sources[number].links, link])))
             for number in unnamed:
-                origins = filter(None, [self.members[number].patient_from, origin])
+                origins = filter(None, [self.sources[number].patient_from, origin])
                 self.update(number, patient_from="; ".join(origins))
             count += len(unnamed)
         if count:
@@ -125,7 +94,7 @@ def label_slides(
     usual_target: str | None = None,
     *,
     model_classes: Sequence[str] | None = None,
-) -> Labelled:
+) -> LabelledSlides:
     """Join slides with what is known of them. Without ``evaluation``, labels are not looked for.
 
     Parameters
@@ -159,16 +128,16 @@ def label_slides(
     return result
 
 
-def _with_patients(joined: Joined, evaluation: Evaluation | None) -> Labelled:
+def _with_patients(joined: Joined, evaluation: Evaluation | None) -> LabelledSlides:
     sources = joined.index.sources
     identifiers = patients.without_catch_alls(joined.identifiers)
-    members = [
-        Member(source, patient=patient.name, links=patient.links, patient_from=patient.origin)
+    sources = [
+        replace(source, patient=patient.name, links=patient.links, patient_from=patient.origin)
         for source, patient in zip(
             sources, patients.link_patients(identifiers, len(sources)), strict=True
         )
     ]
-    result = Labelled(members, notes=list(joined.notes))
+    result = LabelledSlides(sources, notes=list(joined.notes))
     if headers := list(dict.fromkeys(repr(one.header) for one in identifiers if one.match)):
         kind = "column" if len(headers) == 1 else "columns"
         result.notes.append(f"Patients come from the {kind} {', '.join(headers)}.")
@@ -212,7 +181,7 @@ def _target(
 
 
 def _take_labels(
-    result: Labelled,
+    result: LabelledSlides,
     joined: Joined,
     target: tuple[Match, str] | None,
     model_classes: Sequence[str],

@@ -9,7 +9,7 @@ from functools import cached_property
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.slide_index import SlideIndex, folders_named
-from napari_jigsaw_mil.tables.table import Table, fold, is_missing
+from napari_jigsaw_mil.tables.table import Table, is_missing, normalise_text
 
 BARCODE = re.compile(r"(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
 
@@ -128,12 +128,12 @@ def match_patients(
     """Match a column to known patients. ``by_prefix`` also matches ``P7`` to the slide ``P7_b``."""
     rows = defaultdict(list)
     for row, cell in enumerate(table.columns[column]):
-        rows[fold(cell)].append(row)
+        rows[normalise_text(cell)].append(row)
     found = {}
     for number in range(len(index.sources)):
         keys = []
         if number in patients:
-            keys = [fold(patients[number])]
+            keys = [normalise_text(patients[number])]
         elif by_prefix:
             keys = index.beginnings(number)
         if key := next((key for key in keys if key and key in rows), None):

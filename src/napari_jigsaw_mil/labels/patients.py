@@ -12,7 +12,7 @@ from napari_jigsaw_mil.errors import AmbiguousError
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.matching import Match, patient_in_name
 from napari_jigsaw_mil.tables.headers import PATIENT_HEADER, PERSON_HEADER
-from napari_jigsaw_mil.tables.table import Table, fold, header_key, is_unknown
+from napari_jigsaw_mil.tables.table import Table, header_key, is_unknown, normalise_text
 
 _FLAGS = {"yes", "no", "true", "false", "case", "control", "patient", "healthy", "y", "n"}
 _NOBODY = re.compile(r"[-–—]|none|anon(ymous)?")
@@ -49,7 +49,7 @@ class Identifier:
     @cached_property
     def keys(self) -> dict[int, str]:
         """The values as they are compared."""
-        return {number: fold(value) for number, value in self.values.items()}
+        return {number: normalise_text(value) for number, value in self.values.items()}
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def in_column(
     values = {}
     for number, rows in match.rows.items():
         if len(rows) > 1 and not match.by_patient:  # A patient has many cases, but a slide has one.
-            match.row_of(sources[number], number, column, fold, _is_nobody)
+            match.row_of(sources[number], number, column, normalise_text, _is_nobody)
         if own := [cells[row] for row in rows if cells[row]]:
             values[number] = min(own)
     return Identifier(column, f"column {column!r} of {table.name}", values, is_chosen, match, cells)
@@ -137,7 +137,7 @@ def link_patients(identifiers: Sequence[Identifier], count: int) -> list[Patient
         Patient(
             name=names.get(owner),
             # The last stands for whatever rows without a slide have linked.
-            links=(*own, f"linked:{fold(names[owner])}") if own else (),
+            links=(*own, f"linked:{normalise_text(names[owner])}") if own else (),
             origin="; ".join(one.origin for one in identifiers if number in one.values),
         )
         for number, (own, owner) in enumerate(zip(links, owners, strict=True))
@@ -165,13 +165,13 @@ def rows_under(identifier: Identifier) -> dict[int, int]:
 
 def _is_flag(table: Table, name: str) -> bool:
     words = {"0", "1"} if header_key(name) == "case" else set()
-    known = (fold(cell) for cell in table.columns[name] if not is_unknown(cell))
+    known = (normalise_text(cell) for cell in table.columns[name] if not is_unknown(cell))
     first = next(known, "")
     return all(value in _FLAGS or value in words for value in chain([first], known))
 
 
 def _is_nobody(cell: str) -> bool:
-    return is_unknown(cell) or bool(_NOBODY.fullmatch(fold(cell)))
+    return is_unknown(cell) or bool(_NOBODY.fullmatch(normalise_text(cell)))
 
 
 def _lumps(coarse: Identifier, fine: Identifier) -> bool:
@@ -210,7 +210,7 @@ def _row_links(identifiers: Sequence[Identifier], spaces: Sequence[str]) -> Iter
     for columns in (columns for columns in tables.values() if len(columns) > 1):
         for cells in zip(*(cells for _, cells in columns), strict=True):
             pairs = zip(columns, cells, strict=True)
-            if links := [f"{space}:{fold(cell)}" for (space, _), cell in pairs if cell]:
+            if links := [f"{space}:{normalise_text(cell)}" for (space, _), cell in pairs if cell]:
                 yield links
 
 
@@ -228,5 +228,5 @@ def _names(identifiers: Sequence[Identifier], owners: Sequence[Hashable]) -> dic
             if owners[number] not in names:
                 suffix = f" ({identifier.header})" if key in taken else ""
                 names[owners[number]] = name = identifier.values[number] + suffix
-                taken.add(fold(name))
+                taken.add(normalise_text(name))
     return names

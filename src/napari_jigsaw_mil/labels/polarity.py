@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 
-from napari_jigsaw_mil.tables.table import fold
+from napari_jigsaw_mil.tables.table import normalise_text
 
 # How positive a word is. At -2 and below it is the negative class, whatever the other is called.
 _WORDS = {
@@ -49,7 +49,7 @@ def rank_pair(first: str, second: str) -> tuple[bool, bool]:
 
 
 def _spelled_out(name: str) -> str:
-    name = re.sub("[−–—‐]", "-", fold(name))
+    name = re.sub("[−–—‐]", "-", normalise_text(name))
     name = re.sub(r"([-+])ve\b", r"\1", name)
     # That is the name of a disease, not the absence of one.
     return re.sub(r"(triple|gram)[\s_-]*neg(ative)?", r"\1", name)

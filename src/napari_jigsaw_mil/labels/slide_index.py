@@ -8,14 +8,14 @@ from functools import cached_property
 
 from napari_jigsaw_mil.formats import strip_suffix
 from napari_jigsaw_mil.inputs.discovery import Source
-from napari_jigsaw_mil.tables.table import fold
+from napari_jigsaw_mil.tables.table import normalise_text
 
 _ABSOLUTE = re.compile(r"[\\/~]|\w+:[\\/]")
 
 
 def split_path(cell: str) -> tuple[list[str], str]:
     """Return the folders and the file name in a cell, as they are compared."""
-    *folders, name = fold(cell).replace("\\", "/").rstrip("/").split("/")
+    *folders, name = normalise_text(cell).replace("\\", "/").rstrip("/").split("/")
     return [folder for folder in folders if folder.strip(".")], name
 
 
@@ -34,7 +34,7 @@ class SlideIndex:
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
-        self.stems = [fold(source.stem) for source in sources]
+        self.stems = [normalise_text(source.stem) for source in sources]
         self._by_stem: dict[str, list[int]] = defaultdict(list)
         for number, stem in enumerate(self.stems):
             self._by_stem[stem].append(number)
@@ -60,7 +60,7 @@ class SlideIndex:
             return 0, namesakes
         fits = {
             number: 2 * self._agreeing(folders, number)
-            + (len(namesakes) > 1 and name == fold(self.sources[number].path.name))
+            + (len(namesakes) > 1 and name == normalise_text(self.sources[number].path.name))
             for number in namesakes
             if not self._lies_elsewhere(cell, number, in_table)
         }

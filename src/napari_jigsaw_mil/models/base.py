@@ -8,35 +8,19 @@ import importlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.models.architecture import Architecture
 from napari_jigsaw_mil.models.batch import Batch, Output
+from napari_jigsaw_mil.models.end_to_end import PixelEmbedding
 from napari_jigsaw_mil.models.layers import Embedding
 from napari_jigsaw_mil.models.losses import supervision
 from napari_jigsaw_mil.settings import Training
 
 _SEEDING = threading.RLock()
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """All that is needed to build a network. One output means regression.
-
-    With an ``encoder``, which is then trained too, the ``features`` of a tile are its pixels.
-    """
-
-    name: str
-    features: int
-    outputs: int
-    width: int = 128
-    layout: str = "neighbours"
-    pooling: str = "attention"
-    encoder: str | None = None
-    instance_norm: bool = False
 
 
 Dependencies = Callable[[int], tuple[Tensor, float]]
@@ -99,8 +83,6 @@ class Network(nn.Module):
 def _embedding(architecture: Architecture, normalises: bool) -> Embedding:
     if architecture.encoder is None:
         return Embedding(architecture.features, architecture.width, normalises)
-    from napari_jigsaw_mil.models.end_to_end import PixelEmbedding
-
     return PixelEmbedding(architecture)
 
 

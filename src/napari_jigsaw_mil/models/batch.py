@@ -66,7 +66,7 @@ class Batch:
 class Output:
     """Logits (B, C), attention (N,), scores and contributions (N, C), and base (C,).
 
-    ``disorder`` is the jigsaw loss, which exists in training only.
+    ``shuffle_loss`` is the jigsaw loss, which exists in training only.
     """
 
     logits: Tensor
@@ -74,4 +74,4 @@ class Output:
     scores: Tensor
     contributions: Tensor
     base: Tensor
-    disorder: Tensor | None = None
+    shuffle_loss: Tensor | None = None

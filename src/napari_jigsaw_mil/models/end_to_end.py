@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from napari_jigsaw_mil.devices import cpu_has_bf16
 from napari_jigsaw_mil.imports import import_cleanly
+from napari_jigsaw_mil.models.architecture import Architecture
 from napari_jigsaw_mil.models.augment import augment
-from napari_jigsaw_mil.models.base import Architecture
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.models.layers import Embedding, dropout_mask
 

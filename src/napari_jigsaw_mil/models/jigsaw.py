@@ -44,8 +44,8 @@ class Jigsaw(Network):
         if shuffle is None:
             return output
         gaps = z.index_select(0, shuffle) - self.mix(h.index_select(0, shuffle), table, batch)
-        disorder = torch.linalg.vecdot(gaps, gaps) @ batch.uniform(z) / (2 * len(batch.sizes))
-        return replace(output, disorder=disorder)
+        shuffle_loss = torch.linalg.vecdot(gaps, gaps) @ batch.uniform(z) / (2 * len(batch.sizes))
+        return replace(output, shuffle_loss=shuffle_loss)
 
     def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
         if not training.jigsaw_lambda or batch.random is None:
@@ -54,7 +54,7 @@ class Jigsaw(Network):
         shuffle = np.concatenate([batch.random.permutation(tiles) for tiles in bags])
         output = self(batch, torch.from_numpy(shuffle).to(batch.features.device))
         task = supervision(output, batch, targets, weights, training.tile_loss)
-        return task + training.jigsaw_lambda * output.disorder
+        return task + training.jigsaw_lambda * output.shuffle_loss
 
     def context_rate(self, placed: bool) -> float:
         # Without positions, neighbours are arbitrary and there is little to learn from them.
@@ -70,7 +70,7 @@ class Jigsaw(Network):
         return torch.from_numpy(neighbour_table(bags, self.radius)).to(batch.features.device)
 
 
-def _silent(inputs: int, outputs: int) -> nn.Linear:
+def _zero_init_linear(inputs: int, outputs: int) -> nn.Linear:
     """A layer that starts at zero, so that context enters only as far as it is learned."""
     layer = nn.Linear(inputs, outputs)
     nn.init.zeros_(layer.weight)
@@ -85,7 +85,7 @@ class ConvBlock(nn.Module):
         super().__init__()
         self.kernel = nn.Parameter(torch.empty(3, 3, width).uniform_(-1 / 3, 1 / 3))
         self.bias = nn.Parameter(torch.zeros(width))
-        self.pointwise = _silent(width, width)
+        self.pointwise = _zero_init_linear(width, width)
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
         around = convolve(normalised(h), self.kernel.flatten(0, 1), table)
@@ -145,7 +145,7 @@ class LandmarkAttention(nn.Module):
         super().__init__()
         self.landmarks = nn.Parameter(torch.randn(1, heads, landmarks, width // heads))
         self.qkv = nn.Linear(width, 3 * heads * (width // heads))
-        self.out = _silent(heads * (width // heads), width)
+        self.out = _zero_init_linear(heads * (width // heads), width)
 
     def split(self, h: Tensor) -> Tensor:
         """Return (N, 3, heads, d)."""

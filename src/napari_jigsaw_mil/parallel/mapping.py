@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[Result]):
+class SlideResult(Generic[Result]):
     """What became of one slide: a result, or the reason that there is none.
 
     ``traceback`` is given where the reason is a bug.
@@ -51,7 +51,7 @@ def check_devices(runtime: Runtime, progress: Progress) -> None:
         progress.note(note)
 
 
-def spread(
+def map_parallel(
     task: str,
     function: Callable[[Item, Progress], Result],
     items: Sequence[Item],
@@ -82,7 +82,7 @@ def each_slide(
     sources: Sequence[Source],
     runtime: Runtime,
     progress: Progress,
-) -> Iterator[Outcome[Result]]:
+) -> Iterator[SlideResult[Result]]:
     """Yield each slide's outcome.
 
     Two run at once, so that opening overlaps encoding. A small image cannot keep more than one
@@ -90,7 +90,7 @@ def each_slide(
     """
     threads = worker_count() + 1 if all(map(_is_small_image, sources)) else 2
     attempt, logged = partial(_attempt, function), {""}
-    outcomes = spread("Slides", attempt, sources, runtime, progress, threads, _crashed)
+    outcomes = map_parallel("Slides", attempt, sources, runtime, progress, threads, _crashed)
     with closing(outcomes):
         for outcome in outcomes:
             if outcome.traceback not in logged:
@@ -99,8 +99,8 @@ def each_slide(
             yield outcome
 
 
-def _crashed(source: Source, reason: str) -> Outcome[Any]:
-    return Outcome(source, "failed", note=f"{source.path.name} {reason}")
+def _crashed(source: Source, reason: str) -> SlideResult[Any]:
+    return SlideResult(source, "failed", note=f"{source.path.name} {reason}")
 
 
 def _is_small_image(source: Source) -> bool:
@@ -113,23 +113,23 @@ def _is_small_image(source: Source) -> bool:
 
 def _attempt(
     function: Callable[[Source, Progress], Result], source: Source, progress: Progress
-) -> Outcome[Result]:
+) -> SlideResult[Result]:
     try:
         progress.check()
-        return Outcome(source, "ok", function(source, progress))
+        return SlideResult(source, "ok", function(source, progress))
     except NoTissueError as error:
-        return Outcome(source, "no tissue", note=str(error))
+        return SlideResult(source, "no tissue", note=str(error))
     except Exception as error:  # One bad slide must not end a batch.
         if isinstance(error, SetupError) or is_disk_full(error):
             raise
         return _failure(source, error)
 
 
-def _failure(source: Source, error: Exception) -> Outcome[Any]:
+def _failure(source: Source, error: Exception) -> SlideResult[Any]:
     if not is_bug(error):
-        return Outcome(source, "failed", note=explain(error))
+        return SlideResult(source, "failed", note=explain(error))
     note = f"{explain(error)} (This looks like a bug: please report the traceback in the terminal.)"
     # Without the message, which may name the slide, so that one bug is logged once.
     frames = "".join(traceback.format_tb(error.__traceback__))
     trace = f"Traceback (most recent call last):\n{frames}{type(error).__name__}"
-    return Outcome(source, "failed", note=note, traceback=trace)
+    return SlideResult(source, "failed", note=note, traceback=trace)

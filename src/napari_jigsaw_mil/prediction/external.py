@@ -19,7 +19,7 @@ from napari_jigsaw_mil.export.tables import (
 from napari_jigsaw_mil.features.bag import Bag, join_bags
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.classes import class_numbers
-from napari_jigsaw_mil.labels.labelling import Labelled, Member, label_slides
+from napari_jigsaw_mil.labels.labelling import LabelledSlides, label_slides
 from napari_jigsaw_mil.labels.matching import listing
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.runs.cohort import OWN_PATIENT, few_patients
@@ -28,7 +28,7 @@ from napari_jigsaw_mil.settings import Evaluation, Labelling
 from napari_jigsaw_mil.training.model import Model
 
 
-def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -> Labelled:
+def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -> LabelledSlides:
     """Label the slides from a table, or from folders that are named as the model's classes."""
     evaluation = Evaluation(task="classification" if model.classes else "regression")
     labelled = label_slides(
@@ -36,7 +36,7 @@ def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -
     )
     if not model.classes:
         return labelled
-    labels = sorted({str(m.label) for m in labelled.members if m.label is not None})
+    labels = sorted({str(m.label) for m in labelled.sources if m.label is not None})
     numbers = dict(zip(labels, class_numbers(labels, model.classes), strict=True))
     names = {label: model.classes[n] for label, n in numbers.items() if n is not None}
     if unknown := [label for label in labels if label not in names]:
@@ -47,29 +47,29 @@ def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -
                 "--classes, or give --target."
             )
         names = {}  # The folders are not classes.
-    members = [replace(m, label=m.label and names.get(str(m.label))) for m in labelled.members]
-    return replace(labelled, members=members)
+    sources = [replace(m, label=m.label and names.get(str(m.label))) for m in labelled.sources]
+    return replace(labelled, sources=sources)
 
 
-def add_labels(table: pd.DataFrame, members: Sequence[Member]) -> None:
+def add_labels(table: pd.DataFrame, sources: Sequence[Source]) -> None:
     """Insert the patient and label columns, where any are known."""
-    if any(member.patient for member in members):
-        patients = [member.patient_id for member in members]
+    if any(source.patient for source in sources):
+        patients = [source.patient_id for source in sources]
         table.insert(table.columns.get_loc("n_tiles"), "patient_id", patients)
-    if any(member.label is not None for member in members):
-        labels = [member.label for member in members]
+    if any(source.label is not None for source in sources):
+        labels = [source.label for source in sources]
         table.insert(table.columns.get_loc("n_tiles"), "label", labels)
 
 
 def patient_table(
     model: Model,
     table: pd.DataFrame,
-    members: Sequence[Member],
+    sources: Sequence[Source],
     bag_of: Callable[[Source], Bag],
     progress: Progress,
 ) -> pd.DataFrame:
     """Average each patient's slides, or score them as one bag if the model was trained so."""
-    slides = table.assign(patient_id=[member.patient_id for member in members])
+    slides = table.assign(patient_id=[source.patient_id for source in sources])
     patients = patient_means(slides, ["patient_id"], model.classes)
     outputs = patients[output_columns(model.classes)].to_numpy(copy=True)
     statuses, notes = [], []
@@ -79,7 +79,7 @@ def patient_table(
         if model.patient_bags and len(good):
             outputs[number] = own.loc[good[0], output_columns(model.classes)]
         if model.patient_bags and len(good) > 1:
-            bag = join_bags([bag_of(members[row].source) for row in good])
+            bag = join_bags([bag_of(sources[row]) for row in good])
             outputs[number] = model.predict(bag, progress).outputs
         lost = len(own) - len(good)
         statuses.append("ok" if len(good) else own["status"].iloc[0])

@@ -7,9 +7,9 @@ import numpy as np
 
 from napari_jigsaw_mil.errors import JigsawError, NoTissueError, TrainingScaleError
 from napari_jigsaw_mil.extraction.encoding import encode_slide
-from napari_jigsaw_mil.extraction.tiler import Scan
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.bag import Bag
-from napari_jigsaw_mil.features.compatibility import misfit
+from napari_jigsaw_mil.features.compatibility import describe_mismatch
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.prediction.area import Area
@@ -24,7 +24,7 @@ from napari_jigsaw_mil.training.model import Model
 
 def scan_bag(
     model: Model,
-    scan: Scan,
+    scan: SlideTiler,
     options: Predicting,
     progress: Progress,
     area: Area | None = None,
@@ -57,7 +57,7 @@ def source_bag(
     live: bool = False,
 ) -> Bag:
     """Encode a slide, or read its stored features where the model cannot read slides."""
-    with Scan.of(source, runtime) if source.slide else nullcontext() as scan:
+    with SlideTiler.of(source, runtime) if source.slide else nullcontext() as scan:
         if scan and (model.provenance.recipe or not source.features):
             return scan_bag(model, scan, options, progress, area, live=live)
         bag = read_features(source.features or source.path)
@@ -91,14 +91,16 @@ def _check_fits(model: Model, bag: Bag, source: Source, options: Predicting) -> 
     if wanted.recipe and have.recipe:
         recipe = _recipe_for(wanted.recipe, wanted.slide_mpp, have.slide_mpp, options)
         wanted = replace(wanted, recipe=recipe)
-    if difference := misfit(bag.features.shape[1], have, model.architecture.features, wanted):
+    if difference := describe_mismatch(
+        bag.features.shape[1], have, model.architecture.features, wanted
+    ):
         raise JigsawError(
             f"The features of {source.slide_id} do not fit the model: they have {difference}. "
             "Extract them as the model's were."
         )
 
 
-def _placed(bag: Bag, scan: Scan | None, mpp: float | None, options: Predicting) -> Bag:
+def _placed(bag: Bag, scan: SlideTiler | None, mpp: float | None, options: Predicting) -> Bag:
     """Put stored features in level-0 pixels, with the slide's help where it is at hand."""
     placed = bag.on_slide(scan.mpp if scan else mpp, options.tile_size, options.features_mpp)
     if scan is None:

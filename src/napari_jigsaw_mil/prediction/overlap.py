@@ -13,10 +13,10 @@ import pandas as pd
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.extraction.cache import fingerprint
 from napari_jigsaw_mil.files import StrPath
-from napari_jigsaw_mil.labels.labelling import Member
+from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.runs.account import patient_ids
 from napari_jigsaw_mil.runs.run import Run, load_run
-from napari_jigsaw_mil.tables.table import fold
+from napari_jigsaw_mil.tables.table import normalise_text
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME
 
@@ -43,8 +43,8 @@ class TrainingRecord:
     def of(cls, run: Run | None) -> "TrainingRecord":
         return cls([s for s in run.record["slides"] if s["fold"] != "test"] if run else [])
 
-    def has_patient(self, member: Member) -> bool:
-        return not self._patients.isdisjoint(map(fold, patient_ids(member)))
+    def has_patient(self, source: Source) -> bool:
+        return not self._patients.isdisjoint(map(normalise_text, patient_ids(source)))
 
     def has_file(self, path: Path) -> bool:
         """Tell whether a file equals one that still lies where the run found it."""
@@ -55,7 +55,7 @@ class TrainingRecord:
 
     @cached_property
     def _patients(self) -> set[str]:
-        return {fold(name) for slide in self.slides for name in slide["patient_ids"]}
+        return {normalise_text(name) for slide in self.slides for name in slide["patient_ids"]}
 
     @cached_property
     def _files(self) -> dict[int, list[Path]]:

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_jigsaw_mil.export.redaction import is_distinctive
-from napari_jigsaw_mil.inputs.discovery import Inventory
-from napari_jigsaw_mil.labels.labelling import Member
+from napari_jigsaw_mil.inputs.discovery import Inventory, Source
 from napari_jigsaw_mil.options import flag
 from napari_jigsaw_mil.settings import Labelling
 
@@ -20,12 +19,12 @@ COLUMNS = (
 
 def account_for(
     inventory: Inventory,
-    members: Sequence[Member],
+    sources: Sequence[Source],
     labelling: Labelling,
     left_out: Mapping[str, str],
 ) -> list[Row]:
     """Return a row per file, in the order of their paths. ``left_out`` gives reasons by slide."""
-    rows = [row for member in members for row in _slide_rows(member, inventory, left_out)]
+    rows = [row for source in sources for row in _slide_rows(source, inventory, left_out)]
     tables = {
         getattr(labelling, name): f"It is the table of {flag(name)}."
         for name in ("labels", "slide_table", "points")
@@ -43,31 +42,31 @@ def account_for(
     ]
 
 
-def patient_ids(member: Member) -> list[str]:
+def patient_ids(source: Source) -> list[str]:
     """Return a slide's patient, then the other ids that could name that patient anywhere."""
-    values = (link.partition(":")[2] for link in member.links)
+    values = (link.partition(":")[2] for link in source.links)
     others = [value for value in values if is_distinctive(value)]
-    return list(dict.fromkeys([*filter(None, [member.patient]), *others]))
+    return list(dict.fromkeys([*filter(None, [source.patient]), *others]))
 
 
-def why_unlabelled(member: Member) -> str:
+def why_unlabelled(source: Source) -> str:
     """Return a sentence that says why a slide has no label."""
-    return f"It has no label: {member.label_from or 'it lies in no class folder'}."
+    return f"It has no label: {source.label_from or 'it lies in no class folder'}."
 
 
-def _slide_rows(member: Member, inventory: Inventory, left_out: Mapping[str, str]) -> Iterator[Row]:
-    source, has_label = member.source, member.label is not None
-    reason = left_out.get(source.slide_id, "") if has_label else why_unlabelled(member)
+def _slide_rows(source: Source, inventory: Inventory, left_out: Mapping[str, str]) -> Iterator[Row]:
+    has_label = source.label is not None
+    reason = left_out.get(source.slide_id, "") if has_label else why_unlabelled(source)
     row = {
         "path": source.path,
         "used": not reason,
         "slide_id": source.slide_id,
-        "label": member.label,
-        "label_from": member.label_from if has_label else None,
-        "patient_id": member.patient,
-        "patient_from": member.patient_from or None,
+        "label": source.label,
+        "label_from": source.label_from if has_label else None,
+        "patient_id": source.patient,
+        "patient_from": source.patient_from or None,
         "reason": reason,
-        "patient_ids": patient_ids(member),
+        "patient_ids": patient_ids(source),
     }
     yield row
     for part in inventory.parts.get(source.path, ()):

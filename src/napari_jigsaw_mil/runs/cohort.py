@@ -12,9 +12,8 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.features.bag import Bag, Provenance, join_bags
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.features.signatures import Signature, Signatures
-from napari_jigsaw_mil.inputs.discovery import Inventory
+from napari_jigsaw_mil.inputs.discovery import Inventory, Source
 from napari_jigsaw_mil.labels.classes import class_numbers
-from napari_jigsaw_mil.labels.labelling import Member
 from napari_jigsaw_mil.labels.matching import listing, patient_in_name
 from napari_jigsaw_mil.runs.account import Row, account_for
 from napari_jigsaw_mil.settings import Evaluation, Labelling
@@ -54,7 +53,7 @@ def few_patients(counts: Collection[int]) -> list[Caution]:
 
 
 @dataclass(frozen=True)
-class Stored:
+class FeatureFile:
     """A slide's features on disk, and what is needed of them before training.
 
     ``content`` is their hash, and ``peak`` the size of the largest value.
@@ -73,12 +72,12 @@ class Stored:
 class Cohort:
     """The labelled slides. ``stored`` is empty until they have features.
 
-    ``found`` holds every slide of the ``inventory``, and ``left_out`` says why one is no member.
+    ``found`` holds every slide of the ``inventory``, and ``left_out`` says why one is no source.
     """
 
     inventory: Inventory
-    found: list[Member]
-    members: list[Member]
+    found: list[Source]
+    sources: list[Source]
     classes: tuple[str, ...]
     target: str | None
     labelling: Labelling
@@ -86,7 +85,7 @@ class Cohort:
     notes: list[str]
     left_out: dict[str, str]
     failed: int = 0
-    stored: list[Stored] = field(default_factory=list)
+    stored: list[FeatureFile] = field(default_factory=list)
 
     @cached_property
     def signatures(self) -> Signatures:
@@ -95,7 +94,7 @@ class Cohort:
     @cached_property
     def copies(self) -> np.ndarray:
         """For each slide, a number that it shares with its copies and converted copies."""
-        names = [(m.source.path.parent, m.source.stem.casefold()) for m in self.members]
+        names = [(m.path.parent, m.stem.casefold()) for m in self.sources]
         if not self.stored:
             return linked_groups(names)
         contents = [stored.content for stored in self.stored]
@@ -108,10 +107,10 @@ class Cohort:
     @cached_property
     def patients(self) -> np.ndarray:
         """Each slide's patient as a number. A shared barcode or content makes one patient too."""
-        named = [m.patient_id.casefold() for m in self.members]
-        barcodes = [patient_in_name(m.source, None) for m in self.members]
+        named = [m.patient_id.casefold() for m in self.sources]
+        barcodes = [patient_in_name(m, None) for m in self.sources]
         first: dict[str, int] = {}
-        links = [(n, link) for n, member in enumerate(self.members) for link in member.links]
+        links = [(n, link) for n, source in enumerate(self.sources) for link in source.links]
         linked = [(first.setdefault(link, number), number) for number, link in links]
         return linked_groups(named, barcodes, list(self.copies), pairs=linked)
 
@@ -119,23 +118,23 @@ class Cohort:
     def bags(self) -> list[list[int]]:
         """The slides of each bag."""
         bags: dict[object, list[int]] = {}
-        for number, member in enumerate(self.members):
-            key = member.patient_id if self.labelling.patient_bags else number
+        for number, source in enumerate(self.sources):
+            key = source.patient_id if self.labelling.patient_bags else number
             bags.setdefault(key, []).append(number)
         return list(bags.values())
 
     @cached_property
     def slide_targets(self) -> np.ndarray:
-        labels = [member.label for member in self.members]
+        labels = [source.label for source in self.sources]
         return np.array(class_numbers(map(str, labels), self.classes) if self.classes else labels)
 
     @cached_property
     def firsts(self) -> list[int]:
         """Each bag's first slide, which stands for it."""
         for bag in self.bags:
-            if len({(self.slide_targets[n], self.members[n].split) for n in bag}) > 1:
+            if len({(self.slide_targets[n], self.sources[n].split) for n in bag}) > 1:
                 raise JigsawError(
-                    f"The slides of {self.members[bag[0]].patient_id} differ in label or split, "
+                    f"The slides of {self.sources[bag[0]].patient_id} differ in label or split, "
                     "so they cannot form one bag. Leave out --patient-bags."
                 )
         return [bag[0] for bag in self.bags]
@@ -143,12 +142,12 @@ class Cohort:
     @cached_property
     def groups(self) -> np.ndarray:
         """For each bag, a number that it shares with all the bags that must stay in its fold."""
-        return linked_groups(list(self.patients), [m.group for m in self.members])[self.firsts]
+        return linked_groups(list(self.patients), [m.group for m in self.sources])[self.firsts]
 
     @cached_property
     def folds(self) -> Folds:
-        members = [self.members[number] for number in self.firsts]
-        splits, names = [m.split for m in members], [m.source.slide_id for m in members]
+        sources = [self.sources[number] for number in self.firsts]
+        splits, names = [m.split for m in sources], [m.slide_id for m in sources]
         return make_folds(self.targets, self.classes, self.groups, splits, names, self.evaluation)
 
     @property
@@ -159,7 +158,7 @@ class Cohort:
     def counts(self) -> dict[str, dict[str, int]]:
         """Return the slides and patients of each class."""
         masks = {name: self.slide_targets == n for n, name in enumerate(self.classes)}
-        masks = masks or {"all": np.ones(len(self.members), bool)}
+        masks = masks or {"all": np.ones(len(self.sources), bool)}
         return {
             name: {"slides": int(mask.sum()), "patients": len(set(self.patients[mask]))}
             for name, mask in masks.items()
@@ -167,15 +166,15 @@ class Cohort:
 
     def count_lines(self) -> list[str]:
         """Return `counts` in words."""
-        known = any(member.patient for member in self.members)
+        known = any(source.patient for source in self.sources)
         words = "{slides} slides of {patients} patients" if known else "{slides} slides"
         return [f"{name}: {words.format(**count)}" for name, count in self.counts().items()]
 
     def cautions(self) -> list[Caution]:
         """Return what limits the worth of the figures."""
         cautions = [Caution(note) for note in self.folds.notes]
-        unknown = sum(member.patient is None for member in self.members)
-        if unknown == len(self.members):
+        unknown = sum(source.patient is None for source in self.sources)
+        if unknown == len(self.sources):
             cautions.append(OWN_PATIENT)
         elif unknown:
             text = f"{unknown} slides have no known patient, and each counted as its own patient."
@@ -191,8 +190,8 @@ class Cohort:
     def copy_groups(self) -> list[list[str]]:
         """Return the ids of the slides that are copies of each other."""
         groups = defaultdict(list)
-        for number, member in zip(self.copies, self.members, strict=True):
-            groups[number].append(member.source.slide_id)
+        for number, source in zip(self.copies, self.sources, strict=True):
+            groups[number].append(source.slide_id)
         return [group for group in groups.values() if len(group) > 1]
 
     def account(self) -> list[Row]:
@@ -220,7 +219,7 @@ def _load(paths: Sequence[Path]) -> Bag:
     return join_bags([read_features(path) for path in paths])
 
 
-def commonest(results: Sequence[Stored]) -> Stored:
+def commonest(results: Sequence[FeatureFile]) -> FeatureFile:
     """Return a slide of the commonest kind, preferring those that record how they were made."""
     kinds = [(r.provenance.recipe, r.provenance.encoder, r.width) for r in results]
     counts = Counter(kinds)

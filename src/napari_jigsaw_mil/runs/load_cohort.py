@@ -11,19 +11,19 @@ import numpy as np
 from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.extraction.encoding import encode_slide, features_key
-from napari_jigsaw_mil.extraction.tiler import Scan
-from napari_jigsaw_mil.features.compatibility import misfit
+from napari_jigsaw_mil.extraction.tiler import SlideTiler
+from napari_jigsaw_mil.features.compatibility import describe_mismatch
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.features.signatures import Signature
 from napari_jigsaw_mil.inputs.discovery import Inventory, Source
 from napari_jigsaw_mil.labels.classes import name_classes, names_settle_positive
-from napari_jigsaw_mil.labels.labelling import Labelled, Member
+from napari_jigsaw_mil.labels.labelling import LabelledSlides
 from napari_jigsaw_mil.labels.matching import listing
 from napari_jigsaw_mil.parallel.mapping import each_slide
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.recipe import Recipe
 from napari_jigsaw_mil.runs.account import why_unlabelled
-from napari_jigsaw_mil.runs.cohort import Cohort, Stored, commonest
+from napari_jigsaw_mil.runs.cohort import Cohort, FeatureFile, commonest
 from napari_jigsaw_mil.runs.notes import once_each
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling
 from napari_jigsaw_mil.training.store import Summary
@@ -32,36 +32,38 @@ from napari_jigsaw_mil.training.store import Summary
 _OUTLIER_FACTOR = 50
 
 
-def make_cohort(inventory: Inventory, labelled: Labelled, options: Mapping[str, Any]) -> Cohort:
+def make_cohort(
+    inventory: Inventory, labelled: LabelledSlides, options: Mapping[str, Any]
+) -> Cohort:
     """Take the labelled slides, and check that they can be cross-validated. Opens no slide."""
     labelling, evaluation = Labelling.pick(options), Evaluation.pick(options)
-    members = [member for member in labelled.members if member.label is not None]
-    members.sort(key=lambda member: member.source.slide_id)  # Folds must not follow the layout.
-    left_out = {m.source.slide_id: why_unlabelled(m) for m in labelled.members if m.label is None}
-    if not members:
+    sources = [source for source in labelled.sources if source.label is not None]
+    sources.sort(key=lambda source: source.slide_id)  # Folds must not follow the layout.
+    left_out = {m.slide_id: why_unlabelled(m) for m in labelled.sources if m.label is None}
+    if not sources:
         raise JigsawError(
             "No slide has a label. Put the slides in one sub-folder per class, or give a table "
             "with --labels and --target."
         )
-    notes = [*inventory.notes(), *labelled.notes, *_inputs_used(members)]
+    notes = [*inventory.notes(), *labelled.notes, *_inputs_used(sources)]
     if left_out:
         notes.append(
             f"{len(left_out)} slides have no label and are left out: {listing(list(left_out))}."
         )
-    classes = _classes(members, evaluation)
+    classes = _classes(sources, evaluation)
     if len(classes) == 2:
         is_sure = evaluation.positive or names_settle_positive(classes)
         doubt = "" if is_sure else " Its name does not say so: --positive changes it."
         notes.append(f"The positive class is {classes[1]!r}.{doubt}")
-    ungrouped = [member.source.slide_id for member in members if member.group is None]
+    ungrouped = [source.slide_id for source in sources if source.group is None]
     if evaluation.group_column and ungrouped:
         raise JigsawError(
             f"{listing(ungrouped)}: no value in the column {evaluation.group_column!r}. Fill it in."
         )
     cohort = Cohort(
         inventory=inventory,
-        found=labelled.members,
-        members=members,
+        found=labelled.sources,
+        sources=sources,
         classes=classes,
         target=labelled.target,
         labelling=labelling,
@@ -73,8 +75,8 @@ def make_cohort(inventory: Inventory, labelled: Labelled, options: Mapping[str, 
     return cohort
 
 
-def _inputs_used(members: Sequence[Member]) -> list[str]:
-    both = sum(bool(member.source.slide and member.source.features) for member in members)
+def _inputs_used(sources: Sequence[Source]) -> list[str]:
+    both = sum(bool(source.slide and source.features) for source in sources)
     if not both:
         return []
     return [
@@ -83,14 +85,14 @@ def _inputs_used(members: Sequence[Member]) -> list[str]:
     ]
 
 
-def _classes(members: Sequence[Member], evaluation: Evaluation) -> tuple[str, ...]:
+def _classes(sources: Sequence[Source], evaluation: Evaluation) -> tuple[str, ...]:
     classes: tuple[str, ...] = ()
     if evaluation.task == "classification":
-        labels, sure = [str(member.label) for member in members], bool(evaluation.sensitivity)
+        labels, sure = [str(source.label) for source in sources], bool(evaluation.sensitivity)
         classes = name_classes(labels, evaluation.positive, must_be_sure=sure)
-    if len(classes or {member.label for member in members}) < 2:
+    if len(classes or {source.label for source in sources}) < 2:
         raise JigsawError(
-            f"Every slide has the label {members[0].label!r}. Training needs at least two."
+            f"Every slide has the label {sources[0].label!r}. Training needs at least two."
         )
     if len(classes) != 2 and (evaluation.sensitivity or evaluation.positive):
         raise JigsawError("--sensitivity and --positive need exactly two classes.")
@@ -99,7 +101,7 @@ def _classes(members: Sequence[Member], evaluation: Evaluation) -> tuple[str, ..
 
 def with_features(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Progress) -> Cohort:
     """Encode or read every slide's features, and leave out the slides that give none."""
-    sources = [member.source for member in cohort.members]
+    sources = cohort.sources
     recipe = make_recipe(tiling, runtime) if any(source.slide for source in sources) else None
     outcomes = list(each_slide(partial(_store, recipe, runtime), sources, runtime, progress))
     stored = {number: o.result for number, o in enumerate(outcomes) if o.result}
@@ -118,7 +120,7 @@ def with_features(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Pr
         progress.note(remark)
     ready = replace(
         cohort,
-        members=[cohort.members[number] for number in kept],
+        sources=[cohort.sources[number] for number in kept],
         stored=[stored[number] for number in kept],
         notes=cohort.notes + remarks,
         left_out=cohort.left_out | left_out,
@@ -134,7 +136,7 @@ def with_features(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Pr
     return ready
 
 
-def _outliers(stored: Mapping[int, Stored]) -> dict[int, str]:
+def _outliers(stored: Mapping[int, FeatureFile]) -> dict[int, str]:
     usual = np.quantile([features.peak for features in stored.values()], 0.75, method="lower")
     return {
         number: f"It has a feature value of size {features.peak:.3g}, where most slides stay "
@@ -151,23 +153,23 @@ def refuse_two_labels(
 
     Near copies are one slide only if they have one name: serial sections can be as alike.
     """
-    members = cohort.members
+    sources = cohort.sources
     first: dict[str, int] = {}
     pairs = [(first.setdefault(content, number), number) for number, content in enumerate(contents)]
-    names = [member.source.stem.casefold() for member in members]
+    names = [source.stem.casefold() for source in sources]
     for one, other in [*pairs, *((a, b) for a, b in near_copies if names[a] == names[b])]:
         if cohort.slide_targets[one] != cohort.slide_targets[other]:
             raise JigsawError(
-                f"{members[one].source.path} and {members[other].source.path} are the same slide, "
-                f"labelled {members[one].label!r} and {members[other].label!r}. Remove one."
+                f"{sources[one].path} and {sources[other].path} are the same slide, "
+                f"labelled {sources[one].label!r} and {sources[other].label!r}. Remove one."
             )
 
 
-def _check_alike(stored: Mapping[str, Stored]) -> None:
+def _check_alike(stored: Mapping[str, FeatureFile]) -> None:
     usual = commonest(list(stored.values()))
     for name, features in stored.items():
         made = features.provenance
-        difference = misfit(features.width, made, usual.width, usual.provenance)
+        difference = describe_mismatch(features.width, made, usual.width, usual.provenance)
         if usual.provenance.recipe and not (difference or made.recipe or made.encoder):
             difference = f"no record of their encoder, and the others {usual.provenance.encoder}"
         if difference:
@@ -177,14 +179,16 @@ def _check_alike(stored: Mapping[str, Stored]) -> None:
             )
 
 
-def _store(recipe: Recipe | None, runtime: Runtime, source: Source, progress: Progress) -> Stored:
+def _store(
+    recipe: Recipe | None, runtime: Runtime, source: Source, progress: Progress
+) -> FeatureFile:
     if recipe and source.slide:
-        with Scan.of(source, runtime) as scan:
+        with SlideTiler.of(source, runtime) as scan:
             bag = encode_slide(scan, recipe, progress)
             path = scan.cache.path(features_key(scan, recipe))
     else:
         bag, path = read_features(source.path), source.path
-    return Stored(
+    return FeatureFile(
         path=path,
         width=bag.features.shape[1],
         summary=Summary.of(bag),

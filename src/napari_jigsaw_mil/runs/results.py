@@ -11,7 +11,7 @@ import pandas as pd
 
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.export.report import render_report
 from napari_jigsaw_mil.export.tables import (
     MIXED_LABELS,
@@ -65,7 +65,7 @@ class Results:
         return self.experiment.store.summaries[0].placed
 
     @cached_property
-    def scored(self) -> Scored:
+    def scored(self) -> HeldOutPredictions:
         """The results behind the headline figures: the user's test set if there is one."""
         scored = self.assessment.scored
         return scored.of(self._in_test, slice(1)) if self._in_test.any() else scored
@@ -80,7 +80,7 @@ class Results:
     def _repeat_table(self, repeat: int) -> pd.DataFrame:
         cohort, scored = self.cohort, self.assessment.scored
         classes, targets = cohort.classes, cohort.slide_targets
-        bag_of = np.zeros(len(cohort.members), int)
+        bag_of = np.zeros(len(cohort.sources), int)
         for bag, slides in enumerate(cohort.bags):
             bag_of[slides] = bag
         folds = self.experiment.folds.assignment[repeat, bag_of].tolist()
@@ -88,8 +88,8 @@ class Results:
         scores = scored.scores[repeat, bag_of]
         return pd.DataFrame(
             {
-                "slide_id": [member.source.slide_id for member in cohort.members],
-                "patient_id": [member.patient_id for member in cohort.members],
+                "slide_id": [source.slide_id for source in cohort.sources],
+                "patient_id": [source.patient_id for source in cohort.sources],
                 "repeat": repeat,
                 "fold": ["test" if fold == TEST else fold for fold in folds],
                 "label": np.array(classes)[targets] if classes else targets,
@@ -122,7 +122,7 @@ class Results:
         table["prediction"] = table["prediction"].mask(patients["mixed"])
         return table.assign(note=np.where(patients["mixed"], MIXED_LABELS, ""))
 
-    def _patient_scores(self) -> Scored | None:
+    def _patient_scores(self) -> HeldOutPredictions | None:
         """Score patients, where that differs from scoring bags and each has one label."""
         table = self.patient_table
         table = table[table["fold"] == "test"] if self._in_test.any() else table
@@ -164,7 +164,7 @@ class Results:
 
     def model(self) -> Model:
         cohort, networks = self.cohort, tuple(fold.network for fold in self.folds)
-        trained_on = (self.table["fold"] != "test").to_numpy()[: len(cohort.members)]
+        trained_on = (self.table["fold"] != "test").to_numpy()[: len(cohort.sources)]
         novelty = fit_novelty(self.experiment.store, self.experiment.folds)
         return Model(
             networks,
@@ -198,18 +198,18 @@ class Results:
 
     def record(self, command: str, runtime: Runtime) -> dict[str, Any]:
         """Return the content of ``run.json``."""
-        rows = self.table[: len(self.cohort.members)].to_dict("records")
+        rows = self.table[: len(self.cohort.sources)].to_dict("records")
         slides = [
             {
                 **row,
                 "error": error,
-                "slide": m.source.slide,
-                "features": m.source.features,
-                "mpp": s.provenance.slide_mpp or m.source.mpp or runtime.slide_mpp,
+                "slide": m.slide,
+                "features": m.features,
+                "mpp": s.provenance.slide_mpp or m.mpp or runtime.slide_mpp,
                 "patient_ids": patient_ids(m),
             }
             for row, error, m, s in zip(
-                rows, self.errors.tolist(), self.cohort.members, self.cohort.stored, strict=True
+                rows, self.errors.tolist(), self.cohort.sources, self.cohort.stored, strict=True
             )
         ]
         return {

@@ -14,7 +14,7 @@ import numpy as np
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.evaluation.calibration import Calibration
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
@@ -59,7 +59,7 @@ class Run:
     folder: Path
     metrics: dict[str, Any]
     record: dict[str, Any]
-    scored: Scored | None = None
+    scored: HeldOutPredictions | None = None
 
     def __repr__(self) -> str:
         from napari_jigsaw_mil.export.report import metric_rows

@@ -39,7 +39,7 @@ def _tile(cohort: Cohort, bag: int, tile: int) -> TopTile:
         if tile < (count := cohort.stored[number].summary.tiles):
             break
         tile -= count
-    source, stored = cohort.members[number].source, read_features(cohort.stored[number].path)
+    source, stored = cohort.sources[number], read_features(cohort.stored[number].path)
     if stored.coords is None:
         return TopTile(source.slide_id, f"tile {tile}", None)
     x, y = np.round(stored.coords[tile]).astype(int).tolist()

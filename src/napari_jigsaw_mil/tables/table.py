@@ -30,24 +30,24 @@ _NOT_KNOWN = re.compile(
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d\d")
 
 
-def fold(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Return text as it is compared: without letter case or stray spaces."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def header_key(name: str) -> str:
     """Return a column's name as it is compared: ``Slide ID`` is ``slide_id``."""
-    return re.sub(r"[\s_.\-]+", "", fold(name))
+    return re.sub(r"[\s_.\-]+", "", normalise_text(name))
 
 
 def is_missing(value: str) -> bool:
     """Tell whether a cell is empty, or holds what a program writes for an empty one."""
-    return fold(value) in _MISSING
+    return normalise_text(value) in _MISSING
 
 
 def is_unknown(value: str) -> bool:
     """Tell whether a cell is missing or says "not known". ``None`` and ``-`` are real classes."""
-    text = fold(value)
+    text = normalise_text(value)
     return text in _MISSING or bool(_NOT_KNOWN.fullmatch(text.replace("_", " ")))
 
 
@@ -149,7 +149,11 @@ def column_names(labelling: Labelling) -> list[str]:
 
 def titled(sheets: Iterable[Sheet], title: str | None) -> list[Sheet]:
     """Return the sheet that the user named, if it is there and holds a table."""
-    return [s for s in sheets if title and fold(s.title) == fold(title) and s.holds_table]
+    return [
+        s
+        for s in sheets
+        if title and normalise_text(s.title) == normalise_text(title) and s.holds_table
+    ]
 
 
 def table_sheets(sheets: list[Sheet]) -> list[Sheet]:

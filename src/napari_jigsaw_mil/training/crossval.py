@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from napari_jigsaw_mil.evaluation.calibration import Calibration, fit_calibration, ranking_scores
-from napari_jigsaw_mil.evaluation.metrics import Scored
+from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.models.base import Architecture, Network
-from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.progress import Epoch, Progress
 from napari_jigsaw_mil.settings import Evaluation, Training
-from napari_jigsaw_mil.training.fit import Epoch, Lesson, evaluate, fit
+from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 from napari_jigsaw_mil.training.folds import TEST, Folds, inner_split
 from napari_jigsaw_mil.training.model import combine_folds
 from napari_jigsaw_mil.training.model_file import (
@@ -69,7 +69,7 @@ def train_fold(
     seed, stopping = experiment.evaluation.seed, None
     if experiment.training.patience:
         train, stopping = inner_split(train, experiment.targets, experiment.groups, (seed, job[1]))
-    lesson = Lesson(
+    data = FoldData(
         experiment.store,
         experiment.targets,
         train,
@@ -79,7 +79,7 @@ def train_fold(
         stopping,
         experiment.starting_encoder,
     )
-    network, curve = fit(experiment.architecture, lesson, experiment.training, progress)
+    network, curve = fit(experiment.architecture, data, experiment.training, progress)
     bags = np.concatenate([test, np.flatnonzero(experiment.folds.assignment[0] == TEST)])
     arrays = (torch.from_numpy(bags), *evaluate(network, experiment.store, bags, progress))
     tensors = {f"network.{name}": value for name, value in network.state_dict().items()}
@@ -103,7 +103,7 @@ def read_fold(experiment: Experiment, folder: Path, job: tuple[int, int]) -> Fol
 class Assessment:
     """Every bag's held-out result, the model's calibration, and that of each fold."""
 
-    scored: Scored
+    scored: HeldOutPredictions
     calibration: Calibration
     fold_calibrations: list[Calibration]
 
@@ -133,7 +133,7 @@ def assess(
         logits[:, ~inner] = combine_folds(folds, additive)
         outputs[:, ~inner] = final.outputs(logits[:, ~inner])
         decisions[:, ~inner] = final.decide(outputs[:, ~inner])
-    scored = Scored(targets, outputs, decisions, patients, ranking_scores(logits))
+    scored = HeldOutPredictions(targets, outputs, decisions, patients, ranking_scores(logits))
     return Assessment(scored, final, used)
 
 

@@ -19,7 +19,7 @@ from napari_jigsaw_mil.imports import shield_triton
 from napari_jigsaw_mil.models.base import Architecture, Network, build_network, seeded
 from napari_jigsaw_mil.models.batch import Batch, Cells
 from napari_jigsaw_mil.models.losses import task_loss
-from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.progress import Epoch, Progress
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.training.store import BagStore, pack
 
@@ -30,7 +30,7 @@ _WATCHED_EPOCHS = 5
 
 
 @dataclass(frozen=True)
-class Lesson:
+class FoldData:
     """The bags of one (repeat, fold).
 
     ``held_out`` is only watched. ``stopping``, if there is any, decides when training ends.
@@ -46,36 +46,23 @@ class Lesson:
     starting_encoder: dict[str, Tensor] | None = None
 
 
-@dataclass(frozen=True)
-class Epoch:
-    """A point of the learning curves."""
-
-    model: str
-    repeat: int
-    fold: int
-    epoch: int
-    loss: float
-    held_out_loss: float | None
-    planned_epochs: int
-
-
 def fit(
-    architecture: Architecture, lesson: Lesson, training: Training, progress: Progress
+    architecture: Architecture, data: FoldData, training: Training, progress: Progress
 ) -> tuple[Network, list[Epoch]]:
     """Train one network, and return it on the CPU. On one machine, the result repeats."""
-    device, curve = lesson.store.device, []
-    learner = on_device(device, _Learner, architecture, lesson, training, progress)
-    name, (repeat, fold) = architecture.name, lesson.job
+    device, curve = data.store.device, []
+    learner = on_device(device, _Learner, architecture, data, training, progress)
+    name, (repeat, fold) = architecture.name, data.job
     best_loss, best_epoch, best_state = math.inf, 0, None
     for epoch in range(learner.epochs):
         loss = learner.run_epoch(epoch)
         watch = (learner.epochs - 1 - epoch) % math.ceil(learner.epochs / _WATCHED_EPOCHS) == 0
-        held_out = learner.loss_on(lesson.held_out) if watch else None
+        held_out = learner.loss_on(data.held_out) if watch else None
         curve.append(Epoch(name, repeat, fold, epoch + 1, loss, held_out, learner.epochs))
         progress.show(curve[-1])
-        if lesson.stopping is None:
+        if data.stopping is None:
             continue
-        if (inner := learner.loss_on(lesson.stopping)) < best_loss:
+        if (inner := learner.loss_on(data.stopping)) < best_loss:
             best_loss, best_epoch, best_state = inner, epoch, on_device(device, learner.copy_state)
         if epoch - best_epoch >= (training.patience or 0):
             break
@@ -89,20 +76,20 @@ def fit(
 
 
 class _Learner:
-    """A network in training. All that it learns, scales included, comes from ``lesson.train``."""
+    """A network in training. All that it learns, scales included, comes from ``data.train``."""
 
     def __init__(
-        self, architecture: Architecture, lesson: Lesson, training: Training, progress: Progress
+        self, architecture: Architecture, data: FoldData, training: Training, progress: Progress
     ) -> None:
-        self.lesson, self.training, self.progress = lesson, training, progress
-        self.random = np.random.default_rng([lesson.seed, *lesson.job])
-        self.device, self.torch_seed = lesson.store.device, int(self.random.integers(2**31))
+        self.data, self.training, self.progress = data, training, progress
+        self.random = np.random.default_rng([data.seed, *data.job])
+        self.device, self.torch_seed = data.store.device, int(self.random.integers(2**31))
         self.network = build_network(architecture, self.torch_seed).to(self.device)
-        self.network.embed.adapt(*lesson.store.statistics(lesson.train))
-        if lesson.starting_encoder:
-            self.network.embed.get_submodule("backbone").load_state_dict(lesson.starting_encoder)
+        self.network.embed.adapt(*data.store.statistics(data.train))
+        if data.starting_encoder:
+            self.network.embed.get_submodule("backbone").load_state_dict(data.starting_encoder)
         self._set_targets(architecture.outputs)
-        bags = len(lesson.train)
+        bags = len(data.train)
         self.steps = math.ceil(bags / training.bags_per_step_for(bags))
         self.epochs = training.epochs_for(bags)
         self.max_tiles = tiles_per_bag(architecture, training)
@@ -114,8 +101,8 @@ class _Learner:
 
     def _set_targets(self, outputs: int) -> None:
         """Standardise numbers, or give every class the same total weight."""
-        targets, device = self.lesson.targets, self.lesson.store.device
-        seen, weights = targets[self.lesson.train], np.ones(len(targets))
+        targets, device = self.data.targets, self.data.store.device
+        seen, weights = targets[self.data.train], np.ones(len(targets))
         self.centre, self.spread = 0.0, 1.0
         if outputs == 1:
             self.centre, self.spread = float(seen.mean()), float(seen.std()) or 1.0
@@ -127,12 +114,12 @@ class _Learner:
         self.weights = torch.from_numpy(weights).float().to(device)
 
     def _parameter_groups(self) -> list[dict[str, object]]:
-        placed = self.lesson.store.summaries[self.lesson.train[0]].placed
+        placed = self.data.store.summaries[self.data.train[0]].placed
         context = self.training.context_rate or self.network.context_rate(placed)
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in self.network.named_parameters():
             pace = 1.0 if name.startswith(("embed.", "pool.", "classifier.")) else context
-            if self.lesson.starting_encoder and name.startswith("embed.backbone"):
+            if self.data.starting_encoder and name.startswith("embed.backbone"):
                 pace = FINE_TUNING_RATE
             groups.setdefault(pace, []).append(parameter)
         return [{"params": parameters, "pace": pace} for pace, parameters in groups.items()]
@@ -149,13 +136,13 @@ class _Learner:
             total += on_device(self.device, self._step, bags)
         if not math.isfinite(total):
             raise JigsawError("Training diverged. Lower --learning-rate.")
-        return total / len(self.lesson.train)
+        return total / len(self.data.train)
 
     def _step(self, bags: np.ndarray) -> float:
         """Update the weights once, and return the sum of the bags' losses."""
         total = torch.zeros((), device=self.device)
         self.optimiser.zero_grad()
-        for part in self.lesson.store.passes(bags, self.max_tiles):
+        for part in self.data.store.passes(bags, self.max_tiles):
             self.progress.check()
             batch, targets, weights = self._batch(part), self.targets[part], self.weights[part]
             self.torch_seed += 1
@@ -175,8 +162,8 @@ class _Learner:
         Large bags have nearly the same mean. Within a mixed step what they share cancels, and the
         gradient is left to what differs, such as a small lesion.
         """
-        bags = self.random.permutation(self.lesson.train)
-        targets = self.lesson.targets[bags]
+        bags = self.random.permutation(self.data.train)
+        targets = self.data.targets[bags]
         strata = targets if targets.dtype.kind == "i" else targets > np.median(targets)
         places = np.zeros(len(bags))
         for members in (strata == stratum for stratum in np.unique(strata)):
@@ -184,7 +171,7 @@ class _Learner:
         return bags[places.argsort(kind="stable")]
 
     def loss_on(self, bags: np.ndarray) -> float:
-        logits = evaluate(self.network, self.lesson.store, bags, self.progress)[0]
+        logits = evaluate(self.network, self.data.store, bags, self.progress)[0]
 
         def mean_loss() -> float:
             losses = task_loss(logits.to(self.device), self.targets[bags])
@@ -193,7 +180,7 @@ class _Learner:
         return on_device(self.device, mean_loss)
 
     def _batch(self, bags: list[int]) -> Batch:
-        batch = pack([self._varied(*self.lesson.store[bag]) for bag in bags])
+        batch = pack([self._varied(*self.data.store[bag]) for bag in bags])
         return replace(
             batch,
             random=self.random,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.settings import Evaluation
-from napari_jigsaw_mil.tables.table import fold as folded
+from napari_jigsaw_mil.tables.table import normalise_text
 
 Numbers = NDArray[np.int64]
 
@@ -158,7 +158,7 @@ def _given_folds(
             f"{names[splits.index(None)]} has no value in the column {column!r}. "
             "Fill it in, or remove its label."
         )
-    given = _fold_numbers([folded(str(split)) for split in splits], column)
+    given = _fold_numbers([normalise_text(str(split)) for split in splits], column)
     first: dict[int, int] = {}
     for row, group in enumerate(groups):
         other = first.setdefault(group, row)
@@ -172,7 +172,7 @@ def _given_folds(
 
 
 def _fold_numbers(values: list[str], column: str) -> Numbers:
-    if folded(column) in {"test", "is_test", "holdout"}:
+    if normalise_text(column) in {"test", "is_test", "holdout"}:
         values = [_IS_TEST.get(value, value) for value in values]
     kinds = sorted(set(values), key=lambda value: (len(value), value))
     tests = [kind for kind in kinds if _TEST_NAMES.fullmatch(kind)]

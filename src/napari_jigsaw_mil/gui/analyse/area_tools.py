@@ -29,7 +29,7 @@ class AreaTools(QWidget):
         }
         buttons = list(self.buttons.values())
         rows = parts.row(*buttons[:3]), parts.row(*buttons[3:])
-        self.section = parts.folded(
+        self.section = parts.collapsible(
             "Change the area", "Correct the tissue, or draw regions.", *rows
         )
         self.section.toggled.connect(lambda _: self.tidy())

@@ -10,7 +10,7 @@ from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.analyse.area import AreaLayers
 from napari_jigsaw_mil.gui.analyse.area_tools import AreaTools
 from napari_jigsaw_mil.gui.analyse.layer_slides import LayerSlide
-from napari_jigsaw_mil.gui.analyse.outcome import Outcome
+from napari_jigsaw_mil.gui.analyse.outcome import AnalysisPanel
 from napari_jigsaw_mil.gui.analyse.stage import SlideState, Stage
 from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
 from napari_jigsaw_mil.gui.dock import Dock
@@ -32,7 +32,7 @@ class AnalyseDock(Dock):
         super().__init__(napari_viewer, per_tile=True)
         self._running: tuple[SlideState, ModelChoice] | None = None
         self._settle = self.timer(self._run_again)
-        self.stage, self.outcome, self.area_tools = Stage(self), Outcome(self), AreaTools()
+        self.stage, self.outcome, self.area_tools = Stage(self), AnalysisPanel(self), AreaTools()
         self.form, self.hint = Form(self, "analyse"), parts.Text()
         self.note = parts.Text(style=parts.SMALL)
         self.scale = self.form.section(*_NO_SCALE)
@@ -48,7 +48,7 @@ class AnalyseDock(Dock):
             self.note,
             self.outcome,
             self.area_tools,
-            parts.folded("Advanced", "Device, precision and cache.", advanced),
+            parts.collapsible("Advanced", "Device, precision and cache.", advanced),
         )
         self.scale.hide()
         self.stage.switched.connect(self._on_switch)

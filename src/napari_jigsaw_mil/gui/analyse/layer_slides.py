@@ -75,7 +75,7 @@ class LayerSlide:
     ) -> "Analysis":
         """Load a model and score the slide, showing provisional results on the way."""
         from napari_jigsaw_mil.commands.predict import ready_model
-        from napari_jigsaw_mil.extraction.tiler import Scan
+        from napari_jigsaw_mil.extraction.tiler import SlideTiler
         from napari_jigsaw_mil.parallel.mapping import check_devices
         from napari_jigsaw_mil.prediction.analysis import analyse_bag, analyse_source
         from napari_jigsaw_mil.prediction.model_inputs import scan_bag
@@ -87,7 +87,7 @@ class LayerSlide:
                 model, source, runtime, options, progress, area, needs_places=True, live=True
             )
         else:
-            with Scan(self.name, self._fingerprint(), self.open, runtime, self.mpp) as scan:
+            with SlideTiler(self.name, self._fingerprint(), self.open, runtime, self.mpp) as scan:
                 bag = scan_bag(model, scan, options, progress, area, live=True)
             slide_id = _NOT_IN_FILE_NAMES.sub("_", self.name)  # The maps are named after it.
             analysis = analyse_bag(slide_id, model, bag, self.open, progress, area)

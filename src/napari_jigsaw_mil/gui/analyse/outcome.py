@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _TURN_MS = 40
 
 
-class Outcome(QWidget):
+class AnalysisPanel(QWidget):
     def __init__(self, dock: Dock) -> None:
         super().__init__()
         self.viewer, self._status, self._dock = dock.viewer, dock.status, dock

@@ -88,7 +88,9 @@ class CohortDock(Dock):
                 ("Model", form.path("model", MODEL_TIP, "r", "*.safetensors")),
                 form.option("labels"),
             ),
-            parts.folded("Advanced", "Scale, labels, device and cache.", form.section(*_ADVANCED)),
+            parts.collapsible(
+                "Advanced", "Scale, labels, device and cache.", form.section(*_ADVANCED)
+            ),
             parts.row(self.run_button, self.open_button),
             self.status,
             self.question,

@@ -13,7 +13,9 @@ class Summary(QWidget):
         super().__init__()
         self._said: list[str] = []
         self.figures, self.cautions, self.notes = Text(), Text(), Text(style=parts.SMALL)
-        self.section = parts.folded("Notes", "Choices made, and remarks on slides.", self.notes)
+        self.section = parts.collapsible(
+            "Notes", "Choices made, and remarks on slides.", self.notes
+        )
         parts.stack(self, self.figures, self.cautions, self.section)
         self.reset()
 

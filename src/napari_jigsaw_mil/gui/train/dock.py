@@ -17,7 +17,7 @@ from napari_jigsaw_mil.gui.forms import SETTLE_MS, Form
 from napari_jigsaw_mil.gui.parts import button, tooltip
 from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.train.findings import Findings
-from napari_jigsaw_mil.gui.train.outcome import Outcome
+from napari_jigsaw_mil.gui.train.outcome import RunPanel
 from napari_jigsaw_mil.gui.train.request import Request, folder_beside
 from napari_jigsaw_mil.progress import Note, Step
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling, Training
@@ -36,7 +36,7 @@ class TrainDock(Dock):
         self.settle = self.timer(self._check)
         self.form = Form(self, "train")
         self.inputs = self._build_inputs()
-        self.findings, self.curves, self.outcome = Findings(), Chart(), Outcome(self.viewer)
+        self.findings, self.curves, self.outcome = Findings(), Chart(), RunPanel(self.viewer)
         self.start_button = button(
             "Start", "Train and cross-validate. A stopped run resumes.", self.guarded(self._start)
         )
@@ -65,12 +65,12 @@ class TrainDock(Dock):
         self.columns = form.section("target", "patient_column")
         rest = parts.labelled(form.option("model"), ("Output", form.path("out", _OUT_TIP, "d")))
         tiling = form.with_defaults_button("slide_mpp", *form.unused(Tiling))
-        self.scale = parts.folded(str(Tiling.__doc__), "Scale, tile size and encoder.", tiling)
+        self.scale = parts.collapsible(str(Tiling.__doc__), "Scale, tile size and encoder.", tiling)
         self.rivals = _model_list()
-        rivals = parts.folded("Compare with other models", "On identical folds.", self.rivals)
+        rivals = parts.collapsible("Compare with other models", "On identical folds.", self.rivals)
         groups = map(form.unused, (Labelling, Evaluation, Training, Runtime))
         others = form.with_defaults_button(*(name for group in groups for name in group))
-        advanced = parts.folded("Advanced", "Patients, folds, training and device.", others)
+        advanced = parts.collapsible("Advanced", "Patients, folds, training and device.", others)
         return parts.column(main, self.columns, rest, self.scale, rivals, advanced)
 
     def _request(self) -> Request:

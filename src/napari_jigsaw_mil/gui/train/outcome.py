@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _IN_REPORT_ONLY = {"Brier score", "Balanced accuracy", "Precision"}
 
 
-class Outcome(QWidget):
+class RunPanel(QWidget):
     def __init__(self, viewer: Any) -> None:
         super().__init__()
         self.viewer = viewer
