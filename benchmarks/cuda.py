@@ -28,6 +28,7 @@ from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training
 from napari_jigsaw_mil.slides.synthetic import draw_slide
+from napari_jigsaw_mil.tasks.classification import Classification
 from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
@@ -91,14 +92,16 @@ def models(given: argparse.Namespace, *_: object) -> None:
     )
     for name in given.models.split(","):
         store = BagStore([lambda: usual] * 16, [Summary.of(usual)] * 16, str(given.device))
-        lesson = FoldData(store, np.arange(16) % 2, np.arange(16), np.arange(1))
+        fold = FoldData(
+            store, Classification(("a", "b")), np.arange(16) % 2, np.arange(16), np.arange(1)
+        )
         architecture = Architecture(name, 512, 2)
         peak_gb(given.device)
-        train = partial(fit, architecture, lesson, Training(epochs=2), progress)
+        train = partial(fit, architecture, fold, Training(epochs=2), progress)
         cells = [32 / seconds(train, 2), peak_gb(given.device)]
         if not MODELS[name].compare_only:
             store = BagStore([lambda: large], [Summary.of(large)], str(given.device))
-            del lesson, train
+            del fold, train
             network = on_device(given.device, build_network(architecture).to, given.device)
             predict = partial(evaluate, network, store, np.arange(1), progress)
             cells += [seconds(predict, 2), peak_gb(given.device)]

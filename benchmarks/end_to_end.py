@@ -8,9 +8,9 @@ import napari_jigsaw_mil as jm
 from benchmarks.common import header, row, seconds
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
-from napari_jigsaw_mil.models.losses import task_loss
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.slides.synthetic import draw_slide
+from napari_jigsaw_mil.tasks.classification import Classification
 from napari_jigsaw_mil.training.fit import FoldData, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
@@ -30,7 +30,9 @@ def plain_epoch(architecture: Architecture, bags: list[jm.Bag], edge: int) -> No
             torch.tensor(np.array(tiles), dtype=torch.float32).flatten(1), [len(tiles)], [None]
         )
         optimiser.zero_grad()
-        task_loss(network(batch).logits, torch.tensor([number % 2])).sum().backward()
+        torch.nn.functional.cross_entropy(
+            network(batch).logits, torch.tensor([number % 2])
+        ).backward()
         optimiser.step()
 
 
@@ -51,9 +53,11 @@ def measure(encoder: str, edge: int) -> None:
     store = BagStore(
         [lambda bag=bag: bag for bag in bags], [Summary.of(bag) for bag in bags], "cpu"
     )
-    lesson = FoldData(store, np.arange(BAGS) % 2, np.arange(BAGS), np.arange(1))
+    fold = FoldData(
+        store, Classification(("a", "b")), np.arange(BAGS) % 2, np.arange(BAGS), np.arange(1)
+    )
     training = Training(epochs=1, augment="rotate,flip,stain,noise")
-    ours = seconds(lambda: fit(architecture, lesson, training, jm.Progress()), 2)
+    ours = seconds(lambda: fit(architecture, fold, training, jm.Progress()), 2)
     plain = seconds(lambda: plain_epoch(architecture, bags, edge), 2)
     row(encoder, f"{BAGS} × {TILES} of {edge} px", ours, plain, f"{plain / ours:.1f}×")
 

@@ -27,10 +27,11 @@ from benchmarks.common import (
 from benchmarks.extraction import encoder_alone
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.inputs.discovery import Source
-from napari_jigsaw_mil.labels.labelling import label_slides
+from napari_jigsaw_mil.labels.labelling import LabelSearch, label_slides
+from napari_jigsaw_mil.labels.readers import ClassReader
 from napari_jigsaw_mil.models.base import build_network
 from napari_jigsaw_mil.progress import Step
-from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling
+from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling
 from napari_jigsaw_mil.slides.arrays import array_levels
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.synthetic import draw_slide
@@ -97,7 +98,9 @@ def time_table(folder: Path, factor: int) -> float:
     table = pd.DataFrame({"slide": names, "patient": names.str[:-1], "label": names.str[-1]})
     table.to_csv(path := folder / "labels.csv", index=False)
     sources = [Source(name, folder / f"{name}.svs") for name in names[::10]]
-    return seconds(lambda: label_slides(sources, Labelling(labels=path), Evaluation()))
+    return seconds(
+        lambda: label_slides(sources, Labelling(labels=path), LabelSearch(ClassReader()))
+    )
 
 
 def time_report(folder: Path, factor: int) -> float:

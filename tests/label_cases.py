@@ -5,8 +5,9 @@ import pytest
 
 from napari_jigsaw_mil.errors import AmbiguousError
 from napari_jigsaw_mil.inputs.discovery import Source
-from napari_jigsaw_mil.labels.labelling import label_slides
+from napari_jigsaw_mil.labels.labelling import LabelSearch, label_slides
 from napari_jigsaw_mil.settings import Evaluation, Labelling
+from napari_jigsaw_mil.tasks.base import find_task
 
 
 def write_text(path, text):
@@ -41,7 +42,9 @@ def join(folder, names, labels=None, slide_table=None, model=(None, None), **opt
         _source(folder, name) for name in (names.split() if isinstance(names, str) else names)
     ]
     labelling, evaluation = Labelling.pick(options), Evaluation.pick(options)
-    return label_slides(sources, labelling, evaluation, model[0], model_classes=model[1])
+    return label_slides(
+        sources, labelling, LabelSearch(find_task(evaluation.task).reader, evaluation, *model)
+    )
 
 
 def labels_of(*arguments, **options):

@@ -2,16 +2,20 @@
 
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
 import tifffile
+import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
+from napari_jigsaw_mil.models.losses import Supervision
 from napari_jigsaw_mil.slides.synthetic import draw_slide
+from napari_jigsaw_mil.tasks.classification import Classification
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "sample_data"
@@ -116,3 +120,29 @@ def digit_cohort(folder, count, seed=0):
         )
         strip.save(path)
     return folder
+
+
+def classes(count=2):
+    """The task of telling the classes a, b, ... apart."""
+    return Classification(tuple("abcd"[:count]))
+
+
+def supervision(targets, weights=None):
+    """Class numbers, with the loss of a classification."""
+    weights = torch.ones(len(targets)) if weights is None else weights
+    return Supervision(
+        targets, weights, partial(torch.nn.functional.cross_entropy, reduction="none")
+    )
+
+
+def held_out(task, targets, outputs, patients=None):
+    """A record of (R, n, C) outputs, of which the largest is the prediction."""
+    return HeldOutPredictions(
+        task=task,
+        targets=targets,
+        patients=np.arange(len(targets)) if patients is None else patients,
+        folds=np.zeros(outputs.shape[:2], int),
+        scores=outputs,
+        outputs=outputs,
+        decisions=outputs.argmax(-1),
+    )

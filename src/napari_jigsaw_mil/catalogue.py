@@ -1,4 +1,4 @@
-"""The models and encoders on offer, as plain data that loads in no time."""
+"""The models, tasks and encoders on offer, as plain data that loads in no time."""
 
 import re
 from collections.abc import Mapping
@@ -49,6 +49,12 @@ MODELS = {
     "torchmil-transmil": _torchmil("TransMIL"),
     "torchmil-dtfd": _torchmil("DTFDMIL"),
     "torchmil-transformer-abmil": _torchmil("TransformerABMIL"),
+}
+
+# Each is named as ``module:Class`` within the ``tasks`` package.
+TASKS = {
+    "classification": "classification:Classification",
+    "regression": "regression:Regression",
 }
 
 Colour = tuple[float, float, float]

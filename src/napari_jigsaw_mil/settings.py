@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from napari_jigsaw_mil.catalogue import MODELS
+from napari_jigsaw_mil.catalogue import MODELS, TASKS
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.options import Options, option
 
@@ -113,9 +113,7 @@ class Labelling(Options):
 class Evaluation(Options):
     """Task and cross-validation"""
 
-    task: str = option(
-        "classification", "Predict classes or a number.", choices=("classification", "regression")
-    )
+    task: str = option("classification", "Predict classes or a number.", choices=TASKS)
     positive: str | None = option(None, "Of two classes, the one that sensitivity refers to.")
     sensitivity: float | None = option(
         None, "Set the decision threshold to reach this sensitivity.", within=(0.01, 1)

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torchgen
 import yaml
-from support import SAMPLES, grid
+from support import SAMPLES, classes, grid, supervision
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import napari_jigsaw_mil as jm
@@ -196,7 +196,7 @@ def test_every_model_trains_with_what_apple_s_gpus_have(missing_on_mps, name, tr
     batch = Batch(x, [tiles], [cells], np.random.default_rng(0), 0.25, Training().augmentations)
     targets, weights = torch.tensor([1], device="meta"), torch.ones(1, device="meta")
     with Recorder() as used:
-        network.loss(batch, targets, weights, Training()).backward()
+        network.loss(batch, supervision(targets, weights), Training()).backward()
     assert network.embed.project.weight.grad.is_meta
     assert not used.names & missing_on_mps
     assert torch.float64 not in used.types
@@ -229,10 +229,10 @@ def test_a_model_with_torch_s_dropout_repeats_and_leaves_torch_s_seed_alone(monk
     monkeypatch.setitem(MODELS, "dropping", ModelEntry("baselines:Dropping", ""))
     bags = [Bag(x) for x in np.random.default_rng(0).normal(size=(6, 5, 8)).astype(np.float32)]
     store = BagStore([lambda b=b: b for b in bags], list(map(Summary.of, bags)), "cpu")
-    lesson, states = FoldData(store, np.arange(6) % 2, np.arange(4), np.arange(4, 6)), []
+    fold, states = FoldData(store, classes(), np.arange(6) % 2, np.arange(4), np.arange(4, 6)), []
     for seed in (1, 2):
         before = torch.manual_seed(seed).get_state()
-        network, _ = fit(Architecture("dropping", 8, 2), lesson, Training(epochs=2), jm.Progress())
+        network, _ = fit(Architecture("dropping", 8, 2), fold, Training(epochs=2), jm.Progress())
         states.append(network.state_dict())
         assert torch.equal(before, torch.get_rng_state())
     torch.testing.assert_close(*states, atol=0, rtol=0)

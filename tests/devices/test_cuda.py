@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import LESION_SLIDE, SAMPLES, cosines, feature_cohort, grid, read_csv, tissue
+from support import (
+    LESION_SLIDE,
+    SAMPLES,
+    classes,
+    cosines,
+    feature_cohort,
+    grid,
+    read_csv,
+    supervision,
+    tissue,
+)
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.catalogue import ENCODERS, MODELS
@@ -94,7 +104,9 @@ def loss_and_gradients(network, device, sizes):
     x = torch.from_numpy(random.standard_normal((sum(sizes), 32), np.float32)).to(device)
     cells = [np.column_stack([np.zeros(size, int), grid(size)]) for size in sizes]
     targets = torch.arange(len(sizes), device=device) % 2
-    loss = network.loss(Batch(x, sizes, cells, random, 0.25), targets, 1 + targets, Training())
+    loss = network.loss(
+        Batch(x, sizes, cells, random, 0.25), supervision(targets, 1 + targets), Training()
+    )
     loss.backward()
     return loss.item(), torch.cat(
         [p.grad.ravel().cpu() for p in network.parameters() if p.grad is not None]
@@ -125,11 +137,11 @@ def test_every_model_learns_and_repeats_exactly(name):
     features[1::2, :500, :2] += 3
     bags = [Bag(x, grid(len(x)), 1, 1) for x in features]
     store = BagStore([lambda b=b: b for b in bags], list(map(Summary.of, bags)), "cuda")
-    lesson = FoldData(store, np.arange(24) % 2, np.arange(16), np.arange(16, 24))
+    fold = FoldData(store, classes(), np.arange(24) % 2, np.arange(16), np.arange(16, 24))
     training, progress = Training(epochs=4, learning_rate=3e-3), jm.Progress()
-    first, second = (fit(Architecture(name, 8, 2), lesson, training, progress)[0] for _ in "ab")
+    first, second = (fit(Architecture(name, 8, 2), fold, training, progress)[0] for _ in "ab")
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
-    margins = evaluate(first, store, lesson.held_out, progress)[0].diff()[:, 0]
+    margins = evaluate(first, store, fold.held_out, progress)[0].diff()[:, 0]
     assert margins[1::2].min() > margins[::2].max()
 
 

@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
+import support
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 from sklearn import metrics
+from support import held_out
 
-from napari_jigsaw_mil.evaluation.calibration import fit_calibration
 from napari_jigsaw_mil.evaluation.comparison import compare_models, holm
-from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.settings import Evaluation
+from napari_jigsaw_mil.tasks.regression import Regression
 
 
 def scored(skill, count=200, seed=0, classes=2, repeats=1, patients=None):
@@ -19,8 +20,7 @@ def scored(skill, count=200, seed=0, classes=2, repeats=1, patients=None):
         skill * np.eye(classes)[targets] + random.normal(size=(repeats, count, classes))
     )
     outputs = softmax(logits, axis=-1)
-    patients = np.arange(count) if patients is None else patients
-    return HeldOutPredictions(targets, outputs, outputs.argmax(-1), patients, outputs)
+    return held_out(support.classes(classes), targets, outputs, patients)
 
 
 @given(st.integers(0, 999), st.integers(2, 4))
@@ -50,9 +50,7 @@ def test_weighted_metrics_equal_scikit_learns(seed, classes):
 def test_regression_metrics_equal_scikit_learns():
     y, noise = np.random.default_rng(0).normal(1000, 5, (2, 50))
     x = y + noise - 998
-    ours = HeldOutPredictions(
-        y, x[None, :, None], np.zeros((1, 50)), np.arange(50), x[None, :, None]
-    ).values()
+    ours = held_out(Regression(), y, x[None, :, None]).values()
     assert ours == pytest.approx(
         {
             "mae": metrics.mean_absolute_error(y, x),
@@ -82,7 +80,7 @@ def margins(count, prevalence, seed, overconfidence=4):
 
 
 def test_calibration_recovers_true_probabilities_and_keeps_the_rare_class():
-    calibration = fit_calibration(*margins(5000, 0.1, 0), Evaluation(), additive=True)
+    calibration = support.classes().calibrate(*margins(5000, 0.1, 0), Evaluation(), additive=True)
     logits, targets = margins(5000, 0.1, 1)
     probabilities = calibration.outputs(logits)
     assert np.abs(probabilities[:, 1] - expit(logits[:, 1] / 2 + np.log(1 / 9))).max() < 0.06
@@ -91,14 +89,16 @@ def test_calibration_recovers_true_probabilities_and_keeps_the_rare_class():
 
 def test_a_few_separable_slides_do_not_give_certainty():
     logits = np.array([[9.0, -9.0]] * 3 + [[-9.0, 9.0]] * 3)
-    calibration = fit_calibration(logits, np.repeat([0, 1], 3), Evaluation(), additive=True)
+    calibration = support.classes().calibrate(
+        logits, np.repeat([0, 1], 3), Evaluation(), additive=True
+    )
     assert 0.7 < calibration.outputs(logits).max() < 0.97
 
 
 def test_a_threshold_gives_the_sensitivity_asked_for_on_new_slides():
     reached = []
     for seed in range(40):
-        calibration = fit_calibration(
+        calibration = support.classes().calibrate(
             *margins(80, 0.5, seed), Evaluation(sensitivity=0.95), additive=True
         )
         logits, targets = margins(2000, 0.5, 100 + seed)

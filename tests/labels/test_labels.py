@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_jigsaw_mil import JigsawError
-from napari_jigsaw_mil.inputs.discovery import Source, discover
+from napari_jigsaw_mil.inputs.discovery import Source, discover, take_inventory
 from napari_jigsaw_mil.labels.classes import name_classes
-from napari_jigsaw_mil.labels.labelling import label_slides
-from napari_jigsaw_mil.settings import Evaluation, Labelling
+from napari_jigsaw_mil.labels.labelling import LabelSearch, label_slides
+from napari_jigsaw_mil.labels.readers import ClassReader
+from napari_jigsaw_mil.runs.load_cohort import label_for_training
+from napari_jigsaw_mil.settings import Labelling
 from napari_jigsaw_mil.tables import table as tables
 
 CLEAN = "slide,patient,grade\ns1,p1,élevé\ns2,p1,bas\ns3,p2,élevé\n"
@@ -25,7 +27,7 @@ def label(folder, table=None, **options):
     if table is not None:
         options["labels"] = folder / "t.csv"
         options["labels"].write_bytes(table if isinstance(table, bytes) else table.encode())
-    return label_slides(discover(folder), Labelling.pick(options), Evaluation.pick(options))
+    return label_for_training(take_inventory(folder), options)
 
 
 def found(labelled):
@@ -252,7 +254,7 @@ def test_real_tables_load(data, tmp_path, name, id_column, options, classes):
         options = {**options, "slide_table": listed}
     ids = {name.removesuffix(".tif") for name in tables.read_table(listed).columns[id_column]}
     sources = [Source(name, tmp_path / f"{name}.svs") for name in sorted(ids)]
-    labelled = label_slides(sources, Labelling(labels=path, **options), Evaluation())
+    labelled = label_slides(sources, Labelling(labels=path, **options), LabelSearch(ClassReader()))
     labels = [member.label for member in labelled.sources if member.label]
     assert name_classes(labels) == classes
     assert len(labels) > 0.7 * len(sources)

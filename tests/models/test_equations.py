@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import supervision
 from torch.nn.functional import conv2d, cross_entropy, gelu
 
 from napari_jigsaw_mil.catalogue import MODELS
@@ -33,7 +34,11 @@ def small_blocks(monkeypatch):
 
 def network(name, outputs=3, width=16, **options):
     """In double precision, with no weight left at its starting value."""
-    net = build_network(Architecture(name, 6, outputs, width, **options)).double().eval()
+    net = (
+        build_network(Architecture(name, 6, outputs, width, centred=outputs > 1, **options))
+        .double()
+        .eval()
+    )
     generator = torch.Generator().manual_seed(1)
     for tensor in (*net.parameters(), net.embed.mean):
         tensor.data += 0.2 * torch.randn(tensor.shape, generator=generator)
@@ -173,7 +178,7 @@ def test_duplicate_tiles_give_finite_gradients(name):
     if name in SELF_ATTENTION:
         net.key.weight.data = net.query.weight.data.clone()
     batch = Batch(torch.ones(70, 6), [70], [np.zeros((70, 3), int)], np.random.default_rng(0))
-    net.loss(batch, torch.tensor([1]), torch.ones(1), Training()).backward()
+    net.loss(batch, supervision(torch.tensor([1])), Training()).backward()
     assert all(p.grad.isfinite().all() for p in net.parameters())
 
 
@@ -189,9 +194,7 @@ def test_the_jigsaw_loss_is_the_posters(name):
         + 0.3 * (z[shuffle] - shuffled).square().sum() / 200
     )
     batch = replace(batch, random=np.random.default_rng(5))
-    close(
-        net.loss(batch, target, torch.ones(1), Training(jigsaw_lambda=0.3, tile_loss=0)), expected
-    )
+    close(net.loss(batch, supervision(target), Training(jigsaw_lambda=0.3, tile_loss=0)), expected)
 
 
 def test_the_tile_loss_scores_each_tile_against_the_slides_label():
@@ -200,7 +203,7 @@ def test_the_tile_loss_scores_each_tile_against_the_slides_label():
     losses = cross_entropy(net.classifier(h), target.repeat(100), reduction="none")
     tiles = losses @ attention(net, h).clamp(max=1 / 100)
     expected = cross_entropy(plain_logits(net, batch)[None], target) + 0.5 * tiles
-    close(net.loss(batch, target, torch.ones(1), Training(tile_loss=0.5)), expected)
+    close(net.loss(batch, supervision(target), Training(tile_loss=0.5)), expected)
 
 
 @pytest.mark.parametrize("name", JIGSAW)

@@ -223,10 +223,11 @@ def test_damaged_newer_and_tampered_models_are_refused(run, tmp_path):
     with pytest.raises(jm.JigsawError, match="damaged"):
         jm.load_model(path)
     tensors, stored = read_tensors(run.model_path)
+    three_classes = {"kind": "classification", "classes": ["a", "b", "c"]}
     for change, message in (
         ({"format_version": 99}, "newer"),
         ({"architecture": stored["architecture"] | {"width": 10**9}}, "damaged"),
-        ({"classes": ["one"]}, "damaged"),
+        ({"targets": [stored["targets"][0] | {"task": three_classes}]}, "damaged"),
     ):
         write_tensors(path, tensors, stored | change)
         with pytest.raises(jm.JigsawError, match=message):

@@ -81,7 +81,7 @@ def test_random_labels_give_chance_under_every_kind_of_split(tmp_path, split):
             set=np.where(patients % 2, "train", "test"),
         )
         options = {**cohort, **QUICK, **split, "epochs": 1, "seed": seed}
-        aucs.append(cross_validate(options).scored.values()["auc"])
+        aucs.append(cross_validate(options).held_out.values()["auc"])
     assert np.mean(aucs) == pytest.approx(0.5, abs=0.1)
 
 

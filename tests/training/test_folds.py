@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import classes
 
 from napari_jigsaw_mil import JigsawError
 from napari_jigsaw_mil.settings import Evaluation
@@ -13,8 +14,8 @@ def folds(targets, groups=None, splits=None, **options):
     groups = np.arange(len(targets)) if groups is None else np.array(groups)
     evaluation = Evaluation(split_column="split" if splits else None, **options)
     return make_folds(
+        classes(targets.max() + 1),
         targets,
-        "abc"[: targets.max() + 1],
         groups,
         splits,
         [f"s{n}" for n in range(len(targets))],
@@ -32,7 +33,7 @@ def test_patients_stay_together_and_every_fold_has_every_class(sizes, seed):
         assert not set(groups[train]) & set(groups[test])
         assert len(train) + len(test) == len(groups)
         assert set(groups[test] % 3) == {0, 1, 2}
-        learn, stop = inner_split(train, groups % 3, groups, (seed, 0))
+        learn, stop = inner_split(classes(3), train, groups % 3, groups, (seed, 0))
         assert sorted([*learn, *stop]) == list(train)
         assert not set(groups[learn]) & set(groups[stop])
 

@@ -2,11 +2,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import SAMPLES, digit_cohort, feature_cohort, grid, python, read_csv, write_bag
+from support import (
+    SAMPLES,
+    classes,
+    digit_cohort,
+    feature_cohort,
+    grid,
+    held_out,
+    python,
+    read_csv,
+    write_bag,
+)
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.base import Architecture
 from napari_jigsaw_mil.settings import Training
@@ -14,22 +23,25 @@ from napari_jigsaw_mil.training import store as stores
 from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 
 
-def lesson_of(bags, targets, trained_on, **more):
+def fold_of(bags, targets, trained_on, **more):
     store = stores.BagStore(
         [lambda b=b: b for b in bags], [stores.Summary.of(b) for b in bags], "cpu"
     )
     return FoldData(
-        store, np.array(targets), np.arange(trained_on), np.arange(trained_on, len(bags)), **more
+        store,
+        classes(),
+        np.array(targets),
+        np.arange(trained_on),
+        np.arange(trained_on, len(bags)),
+        **more,
     )
 
 
-def held_out_auc(name, lesson, **options):
-    architecture = Architecture(name, lesson.store[0][0].shape[1], 2)
-    network, _ = fit(architecture, lesson, Training(**options), jm.Progress())
-    p = evaluate(network, lesson.store, lesson.held_out, jm.Progress())[0].softmax(1).numpy()
-    return HeldOutPredictions(
-        lesson.targets[lesson.held_out], p[None], p.argmax(1)[None], lesson.held_out
-    ).values()["auc"]
+def held_out_auc(name, fold, **options):
+    architecture = Architecture(name, fold.store[0][0].shape[1], 2)
+    network, _ = fit(architecture, fold, Training(**options), jm.Progress())
+    p = evaluate(network, fold.store, fold.held_out, jm.Progress())[0].softmax(1).numpy()
+    return held_out(classes(), fold.targets[fold.held_out], p[None]).values()["auc"]
 
 
 def marked_bags(count, tiles=25, marked=8, seed=0):
@@ -40,7 +52,7 @@ def marked_bags(count, tiles=25, marked=8, seed=0):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_learns(name):
-    assert held_out_auc(name, lesson_of(*marked_bags(64), 32), epochs=8, learning_rate=2e-3) > 0.9
+    assert held_out_auc(name, fold_of(*marked_bags(64), 32), epochs=8, learning_rate=2e-3) > 0.9
 
 
 @pytest.mark.parametrize("name", ["jigsaw-cnn", "jigsaw-transformer", "abmilp"])
@@ -55,7 +67,7 @@ def test_only_the_jigsaw_models_learn_which_tiles_are_neighbours(name):
         kinds = np.rot90(kinds, random.integers(4)).ravel()
         features = np.eye(3)[kinds].repeat(4, axis=1) + 0.1 * random.normal(size=(64, 12))
         bags.append(Bag(features.astype(np.float32), grid(64), 1, 1))
-    auc = held_out_auc(name, lesson_of(bags, np.arange(200) % 2, 100))
+    auc = held_out_auc(name, fold_of(bags, np.arange(200) % 2, 100))
     assert auc < 0.65 if name == "abmilp" else auc > 0.95
 
 
@@ -63,7 +75,7 @@ def test_a_small_lesion_in_a_large_bag_is_found():
     features = np.random.default_rng(0).normal(size=(60, 900, 16)).astype(np.float32)
     features[1::2, [93, 94, 95, 123, 124, 125, 153, 154, 155], :8] += 3
     bags = [Bag(x, grid(900), 1, 1) for x in features]
-    assert held_out_auc(Training().model, lesson_of(bags, np.arange(60) % 2, 40)) > 0.95
+    assert held_out_auc(Training().model, fold_of(bags, np.arange(60) % 2, 40)) > 0.95
 
 
 @pytest.mark.parametrize("patience", [None, 2])
@@ -71,28 +83,28 @@ def test_held_out_bags_do_not_shape_the_network(patience):
     bags, targets = marked_bags(30)
     other = [*bags[:20], *(Bag(100 * bag.features + 7, bag.coords, 1, 1) for bag in bags[20:])]
     more = {"stopping": np.arange(4)} if patience else {}
-    lessons = (
-        lesson_of(bags, targets, 20, **more),
-        lesson_of(other, np.r_[targets[:20], [0] * 10], 20, **more),
+    folds = (
+        fold_of(bags, targets, 20, **more),
+        fold_of(other, np.r_[targets[:20], [0] * 10], 20, **more),
     )
     a, b = (
         fit(
             Architecture("jigsaw-cnn", 8, 2, 16),
-            lesson,
+            fold,
             Training(epochs=3, patience=patience),
             jm.Progress(),
         )[0]
-        for lesson in lessons
+        for fold in folds
     )
     torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=0, atol=0)
 
 
 def test_bags_that_do_not_fit_in_memory_give_the_same_network(monkeypatch):
     def trained():
-        lesson = lesson_of(*marked_bags(12), 10)
-        return fit(Architecture("abmilp", 8, 2, 16), lesson, Training(epochs=2), jm.Progress())[
+        fold = fold_of(*marked_bags(12), 10)
+        return fit(Architecture("abmilp", 8, 2, 16), fold, Training(epochs=2), jm.Progress())[
             0
-        ].state_dict(), lesson.store
+        ].state_dict(), fold.store
 
     kept, _ = trained()
     monkeypatch.setattr(stores, "HOST_BYTES", 0)
@@ -102,12 +114,12 @@ def test_bags_that_do_not_fit_in_memory_give_the_same_network(monkeypatch):
 
 
 def test_early_stopping_ends_training():
-    lesson = lesson_of(*marked_bags(40, marked=0), 20, stopping=np.arange(20, 30))
+    fold = fold_of(*marked_bags(40, marked=0), 20, stopping=np.arange(20, 30))
     assert (
         len(
             fit(
                 Architecture("abmilp", 8, 2),
-                lesson,
+                fold,
                 Training(epochs=200, patience=3),
                 jm.Progress(),
             )[1]

@@ -17,15 +17,19 @@ from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.inputs.discovery import Source, take_inventory
-from napari_jigsaw_mil.labels.labelling import label_slides
 from napari_jigsaw_mil.parallel.mapping import check_devices
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Progress, Step, duration
 from napari_jigsaw_mil.runs.account import Row, account_for, describe_use
 from napari_jigsaw_mil.runs.cohort import Cohort
-from napari_jigsaw_mil.runs.load_cohort import make_cohort, refuse_two_labels, with_features
+from napari_jigsaw_mil.runs.load_cohort import (
+    label_for_training,
+    make_cohort,
+    refuse_two_labels,
+    with_features,
+)
 from napari_jigsaw_mil.runs.notes import once_each
-from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling, Training
+from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling, Training
 from napari_jigsaw_mil.slides.overview import read_overview
 from napari_jigsaw_mil.tables.table import column_names
 
@@ -139,7 +143,7 @@ def survey(
     labelling, runtime = Labelling.pick(options), Runtime.pick(options)
     progress.show(Columns(column_names(labelling)))
     inventory = take_inventory(inputs)
-    labelled = label_slides(inventory.sources, labelling, Evaluation.pick(options))
+    labelled = label_for_training(inventory, options)
     progress.show(Account(account_for(inventory, labelled.sources, labelling, {})))
     cohort = make_cohort(inventory, labelled, options)
     progress.show(_census(cohort))

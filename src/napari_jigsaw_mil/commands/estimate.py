@@ -60,9 +60,7 @@ def training_seconds(
     bag = Bag(noise.astype(np.uint8 if architecture.encoder else np.float32))
     count = int(np.clip(2 * _TIMED_VALUES // (timed * width), 2, len(cohort.bags)))
     store = BagStore([lambda: bag] * count, [Summary.of(bag)] * count, runtime.device)
-    targets = np.arange(count) % len(cohort.classes) if cohort.classes else np.arange(float(count))
-    data = FoldData(store, targets, np.arange(count), np.arange(1), (0, 0), 0)
-    architecture = replace(architecture, outputs=min(count, architecture.outputs))
+    data = FoldData(store, cohort.task, cohort.targets[:count], np.arange(count), np.arange(1))
     for _ in range(2):  # The first time includes loading.
         start = time.perf_counter()
         fit(architecture, data, replace(training, epochs=1), progress.branch(lambda _: None))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
@@ -18,6 +18,7 @@ from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.features.feature_file import read_features, read_notes, write_features
 from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.inputs.discovery import Source, take_inventory
+from napari_jigsaw_mil.keywords import ExtractOptions
 from napari_jigsaw_mil.labels.class_folders import recalled_folders
 from napari_jigsaw_mil.labels.labelling import label_slides
 from napari_jigsaw_mil.parallel.mapping import check_devices, each_slide
@@ -33,7 +34,7 @@ def extract(
     out: files.StrPath,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[ExtractOptions],
 ) -> pd.DataFrame:
     """Write ``out/<slide_id>.h5`` for each slide. A stopped batch resumes where it was.
 
@@ -52,6 +53,12 @@ def extract(
     -------
     pandas.DataFrame
         A row per slide: ``slide_id``, ``status``, ``n_tiles`` and ``note``.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> jm.extract("sample_data/new", "features")["status"].tolist()
+    ['ok', 'ok']
     """
     check_names("extract", options)
     progress = progress or Progress()
@@ -67,7 +74,7 @@ def extract(
     paths = [folder / f"{source.slide_id}.h5" for source in slides]
     theirs = [p for s in inventory.sources if (p := s.features) and not read_notes(p)]
     files.refuse_inputs(paths, [*theirs, runtime.weights])
-    labelled = label_slides(slides, labelling, None)
+    labelled = label_slides(slides, labelling)
     for note in [*inventory.notes(), *labelled.notes]:
         progress.note(note)
     one = partial(_extract_one, make_recipe(Tiling.pick(options), runtime), runtime, folder)

@@ -22,12 +22,13 @@ def architecture_for(
     return Architecture(
         name=training.model,
         features=features,
-        outputs=len(cohort.classes) or 1,
+        outputs=cohort.task.n_logits,
         width=training.width,
         layout=training.layout,
         pooling=training.pooling,
         encoder=tiling.encoder if tiling and entry and entry.trained else None,
         instance_norm=training.instance_norm,
+        centred=cohort.task.centred,
     )
 
 
@@ -41,8 +42,10 @@ def check_plan(cohort: Cohort, models: Sequence[str], options: Mapping[str, Any]
         if architecture.encoder:
             architecture = replace(architecture, features=pixels)
         networks.append(network := build_network(architecture))
-        if not (network.additive or cohort.classes):
-            raise JigsawError(f"{name} counts votes for classes, so it cannot do regression.")
+        if not (network.additive or cohort.task.takes_votes):
+            raise JigsawError(
+                f"{name} counts votes for classes, so it is not for --task {cohort.task.kind}."
+            )
     idle_options.refuse_idle_training(training, networks)
     return tiling
 

@@ -4,27 +4,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
 from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.export.tables import probability_columns, write_csv
+from napari_jigsaw_mil.export.tables import write_csv
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.inputs.discovery import Inventory, Source, discover, take_inventory
 from napari_jigsaw_mil.inputs.side_files import is_heatmap
+from napari_jigsaw_mil.keywords import AnalyseOptions, PredictOptions
 from napari_jigsaw_mil.labels.labelling import label_slides
-from napari_jigsaw_mil.parallel.mapping import SlideResult, check_devices, each_slide
+from napari_jigsaw_mil.parallel.mapping import check_devices, each_slide
 from napari_jigsaw_mil.prediction.analysis import SAME_SLIDE, Analysis, analyse_source
 from napari_jigsaw_mil.prediction.area import annotated_area, region_files
-from napari_jigsaw_mil.prediction.external import (
-    add_labels,
-    label_for_model,
-    patient_table,
-    score_cohort,
-)
+from napari_jigsaw_mil.prediction.external import label_for_model, score_cohort
 from napari_jigsaw_mil.prediction.model_inputs import source_bag
 from napari_jigsaw_mil.prediction.output_files import PredictionFiles
 from napari_jigsaw_mil.prediction.overlap import (
@@ -32,6 +28,13 @@ from napari_jigsaw_mil.prediction.overlap import (
     TrainingRecord,
     overlap_notes,
     run_of,
+)
+from napari_jigsaw_mil.prediction.rows import (
+    Result,
+    patient_results,
+    patient_table,
+    slide_row,
+    slide_table,
 )
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.runs.idle_options import refuse_idle_prediction
@@ -41,15 +44,19 @@ from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
 from napari_jigsaw_mil.verbs import check_names
 
-Row = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Predicted:
     """An event: one slide of a batch is done."""
 
     source: Source
-    row: Row
+    model: Model
+    result: Result
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """The cells of its row that are not empty."""
+        return slide_row(self.model, self.result)
 
 
 def ready_model(model: StrPath | Model | Run, runtime: Runtime) -> Model:
@@ -65,7 +72,7 @@ def analyse(
     slide: StrPath,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[AnalyseOptions],
 ) -> Analysis:
     """Score one slide or feature file, and keep its maps.
 
@@ -77,12 +84,21 @@ def analyse(
         A slide, an image or a feature file.
     progress, **options
         As for `predict`, less the options that name outputs.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> run = jm.train("sample_data/slides", "run", labels="sample_data/slides/labels.csv")
+    >>> result = jm.analyse(run, "sample_data/new/synthetic_53.tiff")
+    >>> result.prediction.label
+    'lesion'
+    >>> result.save_maps("maps")
     """
     check_names("analyse", options)
     sources, runtime, settings = discover(slide), Runtime.pick(options), Predicting.pick(options)
     if len(sources) > 1:
         raise JigsawError(f"{slide} holds {len(sources)} slides. Use predict, or give one.")
-    source = label_slides(sources, Labelling.pick(options), None).sources[0]
+    source = label_slides(sources, Labelling.pick(options)).sources[0]
     placed = bool(settings.tile_size or settings.features_mpp or runtime.slide_mpp or source.mpp)
     progress = progress or Progress()
     check_devices(runtime, progress)
@@ -97,7 +113,7 @@ def predict(
     out: StrPath | None = None,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[PredictOptions],
 ) -> pd.DataFrame:
     """Score slides. One that fails gets a row with the reason, and the rest go on.
 
@@ -119,6 +135,13 @@ def predict(
     pandas.DataFrame
         A row per input. With labels, its ``attrs["metrics"]`` scores the cohort, less the slides
         and patients that the model was trained on.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> run = jm.train("sample_data/slides", "run", labels="sample_data/slides/labels.csv")
+    >>> jm.predict(run, "sample_data/new", "predictions.csv")["prediction"].tolist()
+    ['normal', 'lesion']
     """
     check_names("predict", options)
     progress = progress or Progress()
@@ -136,25 +159,25 @@ def predict(
     for note in [*inventory.notes(), *labelled.notes]:
         progress.note(note)
     sources = labelled.sources
-    table = _predict_all(loaded, TrainingRecord.of(run), sources, runtime, settings, progress)
+    slides = _predict_all(loaded, TrainingRecord.of(run), sources, runtime, settings, progress)
 
     def bag_of(source: Source) -> Bag:
         area = annotated_area(source, settings.regions)
         return source_bag(loaded, source, runtime, settings, progress, area)
 
-    patients = None
+    patients = []
     if settings.patients or loaded.patient_bags:
-        patients = patient_table(loaded, table, sources, bag_of, progress)
+        patients = patient_results(loaded, sources, slides, bag_of, progress)
     if loaded.patient_bags and not settings.patients:
         progress.note(
             "This model was trained on a bag per patient: --patients FILE writes those predictions."
         )
-    scored = patients if loaded.patient_bags and patients is not None else table
+    table, scored = slide_table(loaded, slides), patients if loaded.patient_bags else slides
     if metrics := score_cohort(loaded, scored, labelled.target):
         table.attrs["metrics"] = metrics
     for note in overlap_notes(loaded, run, scored, is_scored=metrics is not None):
         progress.note(note)
-    outputs.write(table, patients, metrics)
+    outputs.write(table, patient_table(loaded, patients) if patients else None, metrics)
     return table
 
 
@@ -181,7 +204,7 @@ def _previews(inventory: Inventory) -> list[Path]:
 
 def write_prediction(analysis: Analysis, path: Path) -> None:
     """Write one slide's result as ``predict`` would, to a place that the user has confirmed."""
-    write_csv(pd.DataFrame([_row(analysis)]), path, overwrite=True)
+    write_csv(slide_table(analysis.model, [Result.of(analysis)]), path, overwrite=True)
 
 
 def _predict_all(
@@ -191,71 +214,36 @@ def _predict_all(
     runtime: Runtime,
     options: Predicting,
     progress: Progress,
-) -> pd.DataFrame:
-    """Return a row per slide, with the same columns whatever failed."""
-    one, rows = partial(_predict_one, model, runtime, options), []
+) -> list[Result]:
+    """Return each slide's result, marked where the model was trained on it or on its patient."""
+    one, results = partial(_predict_one, model, runtime, options), []
     # A model knows whole slides by their features. Otherwise their files are compared.
     by_file = model.training_slides is None or options.regions is not None
-    outcomes = each_slide(one, sources, runtime, progress)
-    for outcome, source in zip(outcomes, sources, strict=True):
-        rows.append(row := outcome.result or _failed_row(outcome, model))
+    for attempt, source in zip(each_slide(one, sources, runtime, progress), sources, strict=True):
+        result = attempt.result or Result.missing(
+            model, source.slide_id, attempt.status, attempt.note
+        )
+        result.label, result.patient = source.label, source.patient
         if by_file and trained.has_file(source.path):
-            _mark(row, SAME_SLIDE)
+            result.mark_in_training(SAME_SLIDE)
         if trained.has_patient(source):
-            _mark(row, SAME_PATIENT)
-        label = {} if source.label is None else {"label": source.label}
-        progress.show(Predicted(source, row | label))
-    seen = {m.patient for m, row in zip(sources, rows, strict=True) if row["in_training"]}
-    for source, row in zip(sources, rows, strict=True):
-        if source.patient and source.patient in seen:
-            _mark(row, SAME_PATIENT)
-    first = ["slide_id", "status", "prediction", *probability_columns(model.classes)]
-    rest = ["uncertainty", "unlike_training", "in_training", "n_tiles", "model", "note"]
-    table = pd.DataFrame(rows, columns=[*first, *rest])
-    add_labels(table, sources)
-    return table
-
-
-def _failed_row(outcome: SlideResult[Row], model: Model) -> Row:
-    return {
-        "slide_id": outcome.source.slide_id,
-        "status": outcome.status,
-        "in_training": False,
-        "n_tiles": 0,
-        "model": model.identifier,
-        "note": outcome.note,
-    }
-
-
-def _mark(row: Row, note: str) -> None:
-    if not row["in_training"]:
-        row.update(in_training=True, note=f"{row['note']} {note}".strip())
+            result.mark_in_training(SAME_PATIENT)
+        results.append(result)
+        progress.show(Predicted(source, model, result))
+    seen = {result.patient for result in results if result.in_training} - {None}
+    for result in results:
+        if result.patient in seen:
+            result.mark_in_training(SAME_PATIENT)
+    return results
 
 
 def _predict_one(
     model: Model, runtime: Runtime, options: Predicting, source: Source, progress: Progress
-) -> Row:
+) -> Result:
     model, maps = ready_model(model, runtime), options.maps
     analysis = analyse_source(model, source, runtime, options, progress, needs_places=bool(maps))
     if maps:
         analysis.save_maps(
             maps, annotation_store=options.annotation_store, overwrite=runtime.overwrite
         )
-    return _row(analysis)
-
-
-def _row(analysis: Analysis) -> Row:
-    prediction = analysis.prediction
-    probabilities = prediction.probabilities.values()
-    return {
-        "slide_id": analysis.slide_id,
-        "status": "ok",
-        "prediction": prediction.label,
-        **dict(zip(probability_columns(prediction.classes), probabilities, strict=True)),
-        "uncertainty": prediction.uncertainty,
-        "unlike_training": prediction.unfamiliar,
-        "in_training": SAME_SLIDE in analysis.notes,
-        "n_tiles": len(analysis.bag),
-        "model": analysis.model.identifier,
-        "note": " ".join(analysis.notes),
-    }
+    return Result.of(analysis)

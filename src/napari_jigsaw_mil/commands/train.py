@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, Unpack, overload
 
 import pandas as pd
 
@@ -21,12 +21,12 @@ from napari_jigsaw_mil.export.comparison import comparison_pages, comparison_tab
 from napari_jigsaw_mil.export.tables import write_csv
 from napari_jigsaw_mil.files import StrPath, digest
 from napari_jigsaw_mil.inputs.discovery import take_inventory
-from napari_jigsaw_mil.labels.labelling import label_slides
+from napari_jigsaw_mil.keywords import CompareOptions, TrainOptions
 from napari_jigsaw_mil.options import split_names
 from napari_jigsaw_mil.parallel.mapping import check_devices, map_parallel
 from napari_jigsaw_mil.progress import Progress, Step
 from napari_jigsaw_mil.runs.cohort import Cohort
-from napari_jigsaw_mil.runs.load_cohort import make_cohort, with_features
+from napari_jigsaw_mil.runs.load_cohort import label_for_training, make_cohort, with_features
 from napari_jigsaw_mil.runs.results import Results
 from napari_jigsaw_mil.runs.run import RUN_FILES, Run, versions
 from napari_jigsaw_mil.runs.workspace import Workspace
@@ -58,7 +58,7 @@ def train(
     *,
     check: Literal[True],
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[TrainOptions],
 ) -> Check: ...
 @overload
 def train(
@@ -67,7 +67,7 @@ def train(
     *,
     check: Literal[False] = False,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[TrainOptions],
 ) -> Run: ...
 def train(
     inputs: Inputs,
@@ -75,7 +75,7 @@ def train(
     *,
     check: bool = False,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[TrainOptions],
 ) -> Run | Check:
     """Cross-validate a model and save the ensemble of its folds. A stopped run resumes.
 
@@ -97,6 +97,13 @@ def train(
     -------
     Run
         With ``metrics`` and ``model_path``. With ``check``, a `Check` instead.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> run = jm.train("sample_data/slides", "run", labels="sample_data/slides/labels.csv")
+    >>> run.metrics["classes"]
+    ['normal', 'lesion']
     """
     check_names("train", options)
     name, progress = Training.pick(options).model, progress or Progress()
@@ -117,7 +124,7 @@ def compare(
     *,
     check: Literal[True],
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[CompareOptions],
 ) -> Check: ...
 @overload
 def compare(
@@ -127,7 +134,7 @@ def compare(
     *,
     check: Literal[False] = False,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[CompareOptions],
 ) -> Comparison: ...
 def compare(
     inputs: Inputs,
@@ -136,7 +143,7 @@ def compare(
     *,
     check: bool = False,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[CompareOptions],
 ) -> Comparison | Check:
     """Train several models on identical folds, and test their differences.
 
@@ -149,6 +156,14 @@ def compare(
         Two or more names, as a list or separated by commas.
     inputs, out, check, progress, **options
         As for `train`.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> options = {"labels": "sample_data/slides/labels.csv", "folds": 3}
+    >>> result = jm.compare("sample_data/slides", "models", "jigsaw-cnn,abmilp", **options)
+    >>> sorted(result.table["model"])
+    ['abmilp', 'jigsaw-cnn']
     """
     check_names("compare", options)
     names = list(dict.fromkeys(split_names(models) if isinstance(models, str) else models))
@@ -163,8 +178,8 @@ def compare(
     tables = {kind: folder / f"comparison.{kind}" for kind in ("csv", "md", "html", "tex")}
     folders = {name: folder / name for name in names}
     with _trained(inputs, folder, folders, list(tables.values()), options, progress) as runs:
-        scored = {name: run.scored for name, run in runs.items() if run.scored}
-        rows = compare_models(scored, Evaluation.pick(options).seed)
+        held_out = {name: run.held_out for name, run in runs.items() if run.held_out}
+        rows = compare_models(held_out, Evaluation.pick(options).seed)
         metrics = {name: run.metrics for name, run in runs.items()}
         table = comparison_table(rows, metrics)
         write_csv(table, tables["csv"], overwrite=True)
@@ -193,7 +208,7 @@ def _trained(
     roots = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     runtime, tiling, training = Runtime.pick(options), Tiling.pick(options), Training.pick(options)
     inventory, labelling = take_inventory(roots), Labelling.pick(options)
-    labelled = label_slides(inventory.sources, labelling, Evaluation.pick(options))
+    labelled = label_for_training(inventory, options)
     cohort = make_cohort(inventory, labelled, options)
     outputs = [*others, *(folder / name for folder in folders.values() for name in RUN_FILES)]
     files.refuse_inputs(outputs, [*labelling.tables, runtime.weights, *inventory.files()])
@@ -241,7 +256,15 @@ def _cross_validate(
     )
     start = starting_state(architecture.encoder, runtime.weights) if architecture.encoder else None
     experiment = Experiment(
-        store, targets, folds, architecture, training, cohort.evaluation, cohort.groups, start
+        store=store,
+        task=cohort.task,
+        targets=targets,
+        folds=folds,
+        architecture=architecture,
+        training=training,
+        evaluation=cohort.evaluation,
+        groups=cohort.groups,
+        starting_encoder=start,
     )
     data = (
         [stored.content for stored in cohort.stored],
@@ -249,7 +272,13 @@ def _cross_validate(
         targets.tolist(),
         folds.assignment.tolist(),
     )
-    how = (runtime.weights, asdict(architecture), asdict(training), cohort.evaluation.seed)
+    how = (
+        cohort.task.to_dict(),
+        runtime.weights,
+        asdict(architecture),
+        asdict(training),
+        cohort.evaluation.seed,
+    )
     folder = workspace.folder / f"{training.model}-{digest(data, how, versions())}"
     jobs = [job for job in folds.jobs if not fold_file(folder, job).exists()]
     if finished := len(folds.jobs) - len(jobs):

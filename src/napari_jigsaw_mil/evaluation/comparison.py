@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions, interval
+from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions, interval
 
 WILCOXON_REPEATS = 5
 
 
 def compare_models(results: Mapping[str, HeldOutPredictions], seed: int) -> list[dict[str, Any]]:
-    """Return a row per model, best first, with its difference from the best in AUC or R².
+    """Return a row per model, best first, with its difference from the best in the headline metric.
 
     The best is picked by the same data, so intervals (Bonferroni) and p-values (Holm) are corrected
     over all pairs of models, not only those shown.
     """
-    metric = "r2" if next(iter(results.values())).is_regression else "auc"
+    metric = next(iter(results.values())).task.headline
     repeats = {name: scored.by_repeat()[metric][:, 0] for name, scored in results.items()}
     samples = {name: scored.bootstrap(seed)[metric] for name, scored in results.items()}
     best, *others = sorted(results, key=lambda name: -repeats[name].mean())

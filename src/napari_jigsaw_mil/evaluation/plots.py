@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.files import picture_mark
 from napari_jigsaw_mil.progress import Epoch
 
@@ -31,10 +31,11 @@ def png(figure: Figure, dpi: int = 110, model: str = "") -> bytes:
 
 
 def _one_against_rest(
-    scored: HeldOutPredictions, values: np.ndarray, classes: Sequence[str]
+    held_out: HeldOutPredictions, values: np.ndarray
 ) -> list[tuple[dict[str, Any], np.ndarray, np.ndarray]]:
     """Return a line style, truths and values for each class shown, repeats pooled."""
-    truths = np.tile(scored.targets, len(scored.outputs))
+    classes = held_out.task.classes
+    truths = np.tile(held_out.targets, len(held_out.outputs))
     return [
         (
             {"label": literal(classes[c]), "color": COLOURS[n % len(COLOURS)]},
@@ -54,27 +55,27 @@ def _unit_square(axes: Axes, title: str, x: str, y: str, diagonal: bool = True) 
         axes.legend(frameon=False, fontsize="small")
 
 
-def roc(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
+def roc(axes: Axes, held_out: HeldOutPredictions) -> None:
     from sklearn.metrics import roc_curve
 
-    for style, truths, values in _one_against_rest(scored, scored.scores, classes):
+    for style, truths, values in _one_against_rest(held_out, held_out.scores):
         axes.plot(*roc_curve(truths, values)[:2], **style)
     _unit_square(axes, "ROC", "1 − specificity", "Sensitivity")
 
 
-def precision_recall(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
+def precision_recall(axes: Axes, held_out: HeldOutPredictions) -> None:
     from sklearn.metrics import precision_recall_curve
 
-    for style, truths, values in _one_against_rest(scored, scored.scores, classes):
+    for style, truths, values in _one_against_rest(held_out, held_out.scores):
         axes.step(*precision_recall_curve(truths, values)[1::-1], where="post", **style)
     _unit_square(axes, "Precision and recall", "Recall", "Precision", diagonal=False)
 
 
-def calibration(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
+def calibration(axes: Axes, held_out: HeldOutPredictions) -> None:
     from sklearn.calibration import calibration_curve
 
-    bins = int(np.clip(len(scored.targets) // 12, 2, 10))
-    for style, truths, values in _one_against_rest(scored, scored.outputs, classes):
+    bins = int(np.clip(len(held_out.targets) // 12, 2, 10))
+    for style, truths, values in _one_against_rest(held_out, held_out.outputs):
         axes.plot(
             *calibration_curve(truths, values, n_bins=bins, strategy="quantile")[::-1],
             "o-",
@@ -83,9 +84,10 @@ def calibration(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) 
     _unit_square(axes, "Calibration", "Predicted probability", "Observed share")
 
 
-def confusion(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
+def confusion(axes: Axes, held_out: HeldOutPredictions) -> None:
+    classes = held_out.task.classes
     counts = np.zeros((len(classes), len(classes)))
-    np.add.at(counts, (scored.targets[None], scored.decisions), 1 / len(scored.decisions))
+    np.add.at(counts, (held_out.targets[None], held_out.decisions), 1 / len(held_out.decisions))
     axes.imshow(counts, cmap="Blues", vmin=0)
     for (row, column), count in np.ndenumerate(counts) if len(classes) <= 12 else ():
         colour = "white" if count > counts.max() / 2 else "black"
@@ -96,9 +98,9 @@ def confusion(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) ->
     axes.set(title="Confusion", xlabel="Predicted", ylabel="Label")
 
 
-def scatter(axes: Axes, scored: HeldOutPredictions, classes: Sequence[str]) -> None:
-    axes.scatter(scored.targets, scored.outputs[..., 0].mean(0), s=12, color=COLOURS[0])
-    axes.axline((scored.targets.mean(),) * 2, slope=1, linestyle=":", color="grey")
+def scatter(axes: Axes, held_out: HeldOutPredictions) -> None:
+    axes.scatter(held_out.targets, held_out.outputs[..., 0].mean(0), s=12, color=COLOURS[0])
+    axes.axline((held_out.targets.mean(),) * 2, slope=1, linestyle=":", color="grey")
     axes.set(title="Predicted against measured", xlabel="Label", ylabel="Predicted")
 
 

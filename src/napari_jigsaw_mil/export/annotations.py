@@ -24,9 +24,8 @@ _RED = [202, 0, 32]
 
 def hot_regions(bag: Bag, prediction: Prediction) -> list[shapely.Polygon]:
     """Merge the fewest tiles that give 80% of the evidence for the class in focus."""
-    evidence = prediction.contributions[:, prediction.focus]
-    if prediction.classes:
-        evidence = evidence * (prediction.scores[:, prediction.focus] > 0)
+    is_for = prediction.scores[:, prediction.focus] > prediction.task.neutral_score(prediction.base)
+    evidence = prediction.contributions[:, prediction.focus] * is_for
     ranked = np.argsort(-evidence)[: (evidence > 0).sum()]
     if not len(ranked):
         return []

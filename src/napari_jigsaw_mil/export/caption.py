@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from napari_jigsaw_mil.evaluation.metrics import RESAMPLES
-from napari_jigsaw_mil.export.report import headline_metric
+from napari_jigsaw_mil.evaluation.held_out import RESAMPLES
+from napari_jigsaw_mil.export.report import headline_metric, task_of
 
 Records = Mapping[str, Mapping[str, Any]]
 
@@ -15,6 +15,7 @@ def caption(metrics: Mapping[str, Any], records: Records, rows: Sequence[Mapping
     sentences = [
         *_cohort(metrics, record),
         *_design(metrics, record["settings"]),
+        *task_of(metrics).describe_metrics(record["settings"]),
         *_features(record["settings"]),
         *_models({row["model"]: records[row["model"]]["settings"] for row in rows}),
         *_statistics(metrics, rows),
@@ -24,18 +25,14 @@ def caption(metrics: Mapping[str, Any], records: Records, rows: Sequence[Mapping
 
 
 def _cohort(metrics: Mapping[str, Any], record: Mapping[str, Any]) -> Iterator[str]:
-    classes, counts = metrics["classes"], metrics["cohort"]
+    counts = metrics["cohort"]
     slides = f"{sum(count['slides'] for count in counts.values()):,} slides"
-    if classes:
-        each = [f"{name}: {counts[name]['slides']:,}" for name in classes]
+    if len(counts) > 1:
+        each = [f"{name}: {count['slides']:,}" for name, count in counts.items()]
         slides += f" ({', '.join(each)})"
     yield f"Prediction of {record['target'] or 'the class'} on {slides}."
     if record["left_out"]:
         yield f"Slides left out for lack of a label or of features: {len(record['left_out']):,}."
-    if len(classes) == 2:
-        yield f"The positive class is {classes[1]}."
-    elif classes:
-        yield "Per-class figures are averaged over the classes."
 
 
 def _design(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator[str]:
@@ -52,11 +49,6 @@ def _design(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> Iterator
         yield f"The split is that of the column {settings['split_column']}."
     most = "at most " if settings["patience"] else ""
     yield f"All models had the same folds, and trained for {most}{settings['epochs']} epochs."
-    if metrics["classes"]:
-        fitted = "Calibration and thresholds" if settings["calibrate"] else "Thresholds"
-        aim = f", for a sensitivity of {settings['sensitivity']}" if settings["sensitivity"] else ""
-        yield f"{fitted} were set without the slides that they score{aim}."
-        yield "AUC is that of the uncalibrated scores."
 
 
 def _statistics(metrics: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -8,12 +8,11 @@ from typing import Any
 import pandas as pd
 
 from napari_jigsaw_mil.export.caption import Records, caption
-from napari_jigsaw_mil.export.report import METRIC_NAMES, headline_metric, metric_text
+from napari_jigsaw_mil.export.report import headline_metric, metric_text, task_of
 
 Rows = Sequence[Mapping[str, Any]]
 Metrics = Mapping[str, Mapping[str, Any]]
 
-_IN_PAPER = ("auc", "accuracy", "sensitivity", "specificity", "f1", "mae", "r2", "correlation")
 _GAP = "{difference:+z.3f} ({difference_low:+z.3f} to {difference_high:+z.3f})"
 _LATEX = str.maketrans(
     {
@@ -49,15 +48,15 @@ def comparison_pages(rows: Rows, metrics: Metrics, records: Records) -> dict[str
 
 def _with_bounds(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     values: dict[str, float | None] = {}
-    for name in (name for name in METRIC_NAMES if name in metrics):
+    for name in task_of(metrics).metric_titles:
         low, high = metrics["intervals"][name] or (None, None)
         values |= {name: metrics[name], f"{name}_low": low, f"{name}_high": high}
     return values
 
 
 def _cells(row: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, str]:
-    cells = {"Model": row["model"]}
-    cells |= {METRIC_NAMES[n]: metric_text(metrics, n) for n in _IN_PAPER if n in metrics}
+    task, cells = task_of(metrics), {"Model": row["model"]}
+    cells |= {task.metric_titles[name]: metric_text(metrics, name) for name in task.paper_metrics}
     difference = f"Δ {headline_metric(metrics)[1]}"
     if "p_adjusted" not in row:
         return cells | {difference: "reference"}

@@ -79,9 +79,8 @@ def draw_picture(
 def _maps(prediction: Prediction, dependency: Dependency | None) -> list[_Map]:
     score = shade("Tile score", prediction, prediction.focus)
     relative = replace(prediction, attention=prediction.attention * len(prediction.attention))
-    unit = "Logit: blue against, red for" if prediction.classes else "The predicted value"
     maps = [
-        _Map(score, "RdBu_r", unit),
+        _Map(score, "RdBu_r", prediction.task.score_unit),
         _Map(replace(shade("Attention", relative, 0), title="Attention"), "viridis", _MULTIPLE),
     ]
     if dependency:

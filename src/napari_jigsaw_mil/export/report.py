@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
@@ -16,25 +16,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from napari_jigsaw_mil.evaluation import plots
-from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.export.redaction import Redactor
 from napari_jigsaw_mil.export.shading import RESEARCH_USE
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.progress import Epoch
-
-METRIC_NAMES = {
-    "auc": "AUC",
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "f1": "F1",
-    "brier": "Brier score",
-    "mae": "MAE",
-    "r2": "R²",
-    "correlation": "Correlation",
-}
+from napari_jigsaw_mil.tasks.base import Task, find_task
 
 
 @dataclass(frozen=True)
@@ -46,10 +33,15 @@ class TopTile:
     pixels: Pixels | None
 
 
-def headline_metric(metrics: Container[str]) -> tuple[str, str]:
+def task_of(metrics: Mapping[str, Any]) -> Task:
+    """Return the task that some metrics are of."""
+    return find_task(metrics["task"])(tuple(metrics["classes"]))
+
+
+def headline_metric(metrics: Mapping[str, Any]) -> tuple[str, str]:
     """Return the key and the title of the metric that ranks models."""
-    name = "auc" if "auc" in metrics else "r2"
-    return name, METRIC_NAMES[name]
+    task = task_of(metrics)
+    return task.headline, task.metric_titles[task.headline]
 
 
 def metric_text(metrics: Mapping[str, Any], name: str) -> str:
@@ -60,29 +52,25 @@ def metric_text(metrics: Mapping[str, Any], name: str) -> str:
     return f"{value:.3f}" + (f" ({bounds[0]:.3f} to {bounds[1]:.3f})" if bounds else "")
 
 
-def metric_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Return each metric's name and its value with the interval."""
-    return [
-        (title, metric_text(metrics, name))
-        for name, title in METRIC_NAMES.items()
-        if name in metrics
-    ]
+def metric_rows(metrics: Mapping[str, Any], part: str | None = None) -> list[tuple[str, str]]:
+    """Return each metric's title and its value with the interval, overall or of one ``part``."""
+    values = metrics[part] if part else metrics
+    titles = task_of(metrics).metric_titles
+    return [(title, metric_text(values, name)) for name, title in titles.items()]
 
 
 def render_report(
     record: Mapping[str, Any],
     metrics: Mapping[str, Any],
-    scored: HeldOutPredictions,
+    held_out: HeldOutPredictions,
     curves: Sequence[Epoch],
     worst: pd.DataFrame,
     top_tiles: Mapping[str, Sequence[TopTile]],
 ) -> str:
     """Return the report of one model's run. Names are escaped, and patients only numbered."""
-    classes = metrics["classes"]
-    for_classes = [plots.roc, plots.precision_recall, plots.confusion, plots.calibration]
-    kinds = for_classes if classes else [plots.scatter]
+    task = task_of(metrics)
     drawers = [
-        *(partial(kind, scored=scored, classes=classes) for kind in kinds),
+        *(partial(plot, held_out=held_out) for plot in task.plots),
         partial(plots.learning_curves, epochs=curves),
     ]
     environment = jinja2.Environment(
@@ -99,6 +87,7 @@ def render_report(
         record=record,
         metrics=metrics,
         plots=map(_plot, drawers),
+        sentences=task.describe_metrics(record["settings"]),
         worst=worst,
         top_tiles=top_tiles,
         research_use=RESEARCH_USE,

@@ -48,24 +48,12 @@ def shade(
         return _unsigned("Dependency", values, values[reached])
     is_score = name == "Tile score"
     values = (prediction.scores if is_score else prediction.contributions)[:, column]
-    # For a class, zero is no evidence. For a number, the model's base value is.
-    centre = float(prediction.base[0]) if is_score and not prediction.classes else 0.0
+    centre = prediction.task.neutral_score(prediction.base) if is_score else 0.0
     strength = np.abs(values - centre)
     limit = float(strength.max()) or 1.0
     return Shading(
         f"{name}: {prediction.columns[column]}", values, (centre - limit, centre + limit), strength
     )
-
-
-def headline(prediction: "Prediction") -> str:
-    """Return the result in a few words."""
-    label, spread = prediction.label, prediction.uncertainty
-    if prediction.classes:
-        words = f"{label}, probability {prediction.probabilities[str(label)]:.2f}"
-        margin = f" ± {spread:.2f}"
-    else:
-        words, margin = f"{label:.4g}", f" ± {spread:.2g}"
-    return words + margin if spread else words  # One fold model alone has no spread.
 
 
 def _rescaled(attention: np.ndarray, scale: str) -> np.ndarray:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.scene import scene_index
+from napari_jigsaw_mil.tasks.columns import contribution_column, score_column
 from napari_jigsaw_mil.training.model import Prediction
 
 
@@ -12,9 +13,10 @@ def tile_table(bag: Bag, prediction: Prediction) -> pd.DataFrame:
     """Return a row per tile: its place in level-0 pixels, attention, scores and contributions."""
     x, y = np.asarray(bag.coords).T
     columns = {"x": x, "y": y, "size": bag.tile_size, "attention": prediction.attention}
-    for kind, values in (("score", prediction.scores), ("contribution", prediction.contributions)):
+    kinds = {score_column: prediction.scores, contribution_column: prediction.contributions}
+    for column_of, values in kinds.items():
         columns |= {
-            f"{kind}_{name}": column.astype(np.float32)
+            column_of(name): column.astype(np.float32)
             for name, column in zip(prediction.columns, values.T, strict=True)
         }
     return pd.DataFrame(columns | _scene_columns(bag))

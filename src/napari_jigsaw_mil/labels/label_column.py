@@ -35,29 +35,44 @@ def free_columns(match: Match, used: Collection[str]) -> list[str]:
     return [name for name in table.columns if name not in taken]
 
 
-def infer_target(table: Table, free: list[str], *, numeric: bool, has_folders: bool) -> str | None:
-    """Return the one column that could be the label, or None where the table has none."""
+def infer_class_column(table: Table, free: list[str], *, has_folders: bool) -> str | None:
+    """Return the one column that could hold the classes, or None where the table has none."""
     candidates = _candidates(table, free)
-    named = [name for name in candidates if LABEL_HEADER.fullmatch(header_key(name))]
-    if len(named) == 1 and not numeric:
+    if len(named := _named_as_label(candidates)) == 1:
         return named[0]
-    if len(candidates) < 2 and (numeric or not (candidates and has_folders)):
+    if not candidates or (len(candidates) == 1 and not has_folders):
         return candidates[0] if candidates else None
-    for name in candidates:
-        if UNCALCULATED in table.columns[name]:  # There is no telling what it holds.
-            raise _ask(table, free)
-    values = {name: _values(table.columns[name]) for name in candidates}
-    fits = _are_measures if numeric else _could_be_classes
-    possible = [name for name in candidates if fits(values[name])]
-    if len(named) == 1 and named[0] in possible:
-        return named[0]
-    if len(possible) == 1 and numeric:
-        return possible[0]
+    values = _values_by_column(table, candidates, free)
+    possible = [name for name in candidates if _could_be_classes(values[name])]
     if len(possible) == 1 and not COVARIATE_HEADER.fullmatch(header_key(possible[0])):
         own = values[possible[0]]
         if len(candidates) == 1 or len(own) <= min(20, own.total() / 2):
             return possible[0]
-    raise _ask(table, free, _WITHOUT_LABELS if has_folders and not numeric else "")
+    raise _ask(table, free, _WITHOUT_LABELS if has_folders else "")
+
+
+def infer_number_column(table: Table, free: list[str]) -> str | None:
+    """Return the one column that could hold the numbers, or None where the table has none."""
+    candidates = _candidates(table, free)
+    if len(candidates) < 2:
+        return candidates[0] if candidates else None
+    values = _values_by_column(table, candidates, free)
+    possible = [name for name in candidates if _are_measures(values[name])]
+    if len(named := _named_as_label(candidates)) == 1 and named[0] in possible:
+        return named[0]
+    if len(possible) == 1:
+        return possible[0]
+    raise _ask(table, free)
+
+
+def _named_as_label(names: list[str]) -> list[str]:
+    return [name for name in names if LABEL_HEADER.fullmatch(header_key(name))]
+
+
+def _values_by_column(table: Table, names: list[str], free: list[str]) -> dict[str, Counter[str]]:
+    if any(UNCALCULATED in table.columns[name] for name in names):
+        raise _ask(table, free)  # There is no telling what such a column holds.
+    return {name: _values(table.columns[name]) for name in names}
 
 
 def target_for_model(
@@ -74,7 +89,7 @@ def target_for_model(
             table, free, f"The model predicts {target!r}, which is not there. {_WITHOUT_LABELS}"
         )
     keys = set(map(class_key, classes))
-    fitting = [name for name in candidates if LABEL_HEADER.fullmatch(header_key(name))]
+    fitting = _named_as_label(candidates)
     if not fitting and not all(map(_ANSWERS.fullmatch, keys)):
         for name in candidates:
             values = {key for key in _values(table.columns[name]) if not kept or key in kept}

@@ -1,7 +1,7 @@
 """Read each slide's label from its column or its folder, and say where it came from."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from napari_jigsaw_mil.errors import JigsawError
@@ -68,9 +68,16 @@ def from_folders(sources: Sequence[Source], wanted: Wanted) -> list[Label]:
 
 
 def from_column(
-    sources: Sequence[Source], match: Match, column: str, wanted: Wanted, *, numeric: bool
+    sources: Sequence[Source],
+    match: Match,
+    column: str,
+    wanted: Wanted,
+    read: Callable[[int, str], Label],
 ) -> list[Label]:
-    """Label slides by a column of the table that they are matched to."""
+    """Label slides by a column of the table that they are matched to.
+
+    ``read`` gives the label in a row, from its number and its place in words.
+    """
     table, cells = match.table, match.table.columns[column]
     table.check_calculated(column)
     table.check_legible([*cells, column])  # A model would store them.
@@ -96,11 +103,7 @@ def from_column(
             return Label(
                 None, f"{cells[first]!r} in {origin}" if cells[first] else f"nothing in {origin}"
             )
-        return (
-            Label(table.number(column, row), origin)
-            if numeric
-            else wanted.label(cells[row], origin)
-        )
+        return read(row, origin)
 
     return [label(number, source) for number, source in enumerate(sources)]
 

@@ -9,8 +9,9 @@ from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels import label_values, patients
 from napari_jigsaw_mil.labels.classes import class_key
 from napari_jigsaw_mil.labels.joining import Joined
-from napari_jigsaw_mil.labels.label_column import free_columns, infer_target, target_for_model
+from napari_jigsaw_mil.labels.label_column import free_columns, target_for_model
 from napari_jigsaw_mil.labels.matching import Match
+from napari_jigsaw_mil.labels.readers import Column, LabelReader
 from napari_jigsaw_mil.labels.slide_index import SlideIndex
 from napari_jigsaw_mil.options import split_names
 from napari_jigsaw_mil.settings import PLAUSIBLE_MPP, Evaluation, Labelling
@@ -87,22 +88,24 @@ class LabelledSlides:
             )
 
 
-def label_slides(
-    sources: Sequence[Source],
-    labelling: Labelling,
-    evaluation: Evaluation | None,
-    usual_target: str | None = None,
-    *,
-    model_classes: Sequence[str] | None = None,
-) -> LabelledSlides:
-    """Join slides with what is known of them. Without ``evaluation``, labels are not looked for.
+@dataclass(frozen=True)
+class LabelSearch:
+    """Which labels to look for.
 
-    Parameters
-    ----------
-    usual_target, model_classes
-        The target and the classes of a model, where the labels are to score one.
+    ``model_target`` and ``model_classes`` are those of a model that the labels are to score.
     """
-    columns = [labelling.target]
+
+    reader: LabelReader
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    model_target: str | None = None
+    model_classes: Sequence[str] | None = None
+
+
+def label_slides(
+    sources: Sequence[Source], labelling: Labelling, search: LabelSearch | None = None
+) -> LabelledSlides:
+    """Join slides with what is known of them. Without a ``search``, labels are not looked for."""
+    evaluation, columns = search.evaluation if search else None, [labelling.target]
     if evaluation:
         columns += [evaluation.group_column, evaluation.split_column]
     named = [name for name in columns if name]
@@ -116,13 +119,11 @@ def label_slides(
             result.take_scales(match, column)
     if joined.points:
         result.take_points(joined.points)
-    if evaluation:
+    if search:
         for attribute in ("group", "split"):
             if wanted := getattr(evaluation, option := f"{attribute}_column"):
                 result.take_names(*joined.holder(wanted, option), attribute)
-        numeric = evaluation.task == "regression"
-        target = _target(joined, named, usual_target, model_classes, numeric=numeric)
-        _take_labels(result, joined, target, model_classes or (), numeric=numeric)
+        _take_labels(result, joined, _target(joined, named, search), search)
     for match in filter(None, [*joined.matches, joined.points]):
         result.notes.extend(label_values.encoding_note(match.table, result.target))
     return result
@@ -153,16 +154,9 @@ def _with_patients(joined: Joined, evaluation: Evaluation | None) -> LabelledSli
     return result
 
 
-def _target(
-    joined: Joined,
-    named: Sequence[str],
-    usual: str | None,
-    model_classes: Sequence[str] | None,
-    *,
-    numeric: bool,
-) -> tuple[Match, str] | None:
+def _target(joined: Joined, named: Sequence[str], search: LabelSearch) -> Column | None:
     """Return the table and the column of the labels, or None where no table has any."""
-    labelling = joined.labelling
+    labelling, usual, model_classes = joined.labelling, search.model_target, search.model_classes
     if labelling.target:
         return joined.holder(labelling.target, "target")
     if not labelling.labels:
@@ -175,31 +169,19 @@ def _target(
         kept = set(map(class_key, split_names(labelling.classes or "")))
         column = target_for_model(match.table, free, usual, model_classes or (), kept)
     else:
-        has_folders = len({source.folders for source in joined.index.sources}) > 1
-        column = infer_target(match.table, free, numeric=numeric, has_folders=has_folders)
+        column = search.reader.infer_column(match.table, free, joined.index.sources)
     return (match, column) if column else None
 
 
 def _take_labels(
-    result: LabelledSlides,
-    joined: Joined,
-    target: tuple[Match, str] | None,
-    model_classes: Sequence[str],
-    *,
-    numeric: bool,
+    result: LabelledSlides, joined: Joined, target: Column | None, search: LabelSearch
 ) -> None:
-    sources, labelling = joined.index.sources, joined.labelling
-    wanted = label_values.Wanted(split_names(labelling.classes or ""), model_classes)
-    if numeric and wanted.names:
-        raise JigsawError("--classes picks classes, and a regression has none. Leave it out.")
+    model_classes = search.model_classes or ()
+    wanted = label_values.Wanted(split_names(joined.labelling.classes or ""), model_classes)
     if target:
         match, result.target = target
         result.notes.append(f"Labels come from the column {result.target!r} of {match.table.name}.")
-        labels = label_values.from_column(sources, *target, wanted, numeric=numeric)
-    elif numeric:
-        labels = [label_values.Label(None, "no table gives its value")] * len(sources)
-    else:
-        labels = label_values.from_folders(sources, wanted)
+    labels = search.reader.read(joined.index.sources, target, wanted)
     for number, label in enumerate(labels):
         result.update(number, label=label.value, label_from=label.origin)
     if not (wanted.names or model_classes):

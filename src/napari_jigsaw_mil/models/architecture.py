@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to build a network. One output means regression.
+    """All that is needed to build a network.
 
     With an ``encoder``, which is then trained too, the ``features`` of a tile are its pixels.
+    ``outputs`` counts the logits, which are ``centred`` where the task takes their softmax.
     """
 
     name: str
@@ -18,3 +19,4 @@ class Architecture:
     pooling: str = "attention"
     encoder: str | None = None
     instance_norm: bool = False
+    centred: bool = True

@@ -17,7 +17,7 @@ from napari_jigsaw_mil.models.architecture import Architecture
 from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.models.end_to_end import PixelEmbedding
 from napari_jigsaw_mil.models.layers import Embedding
-from napari_jigsaw_mil.models.losses import supervision
+from napari_jigsaw_mil.models.losses import Supervision, supervised_loss
 from napari_jigsaw_mil.settings import Training
 
 _SEEDING = threading.RLock()
@@ -59,9 +59,9 @@ class Network(nn.Module):
         """
         return 1.0
 
-    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
-        """Return the training loss, for (B,) targets and weights."""
-        return supervision(self(batch), batch, targets, weights, training.tile_loss)
+    def loss(self, batch: Batch, supervision: Supervision, training: Training) -> Tensor:
+        """Return the training loss."""
+        return supervised_loss(self(batch), batch, supervision, training.tile_loss)
 
     def evidence(self, z: Tensor) -> Tensor:
         """Return ``U z``: (N, C)."""
@@ -75,20 +75,19 @@ class Network(nn.Module):
         self, evidence: Tensor, contributions: Tensor, attention: Tensor, batch: Batch
     ) -> Output:
         """Add up contributions, centred across classes so that zero means no evidence."""
-        contributions, base = centred(contributions), centred(self.classifier.bias)
+        contributions, base = self.centred(contributions), self.centred(self.classifier.bias)
         logits = batch.total(contributions) + base
-        return Output(logits, attention, centred(evidence) + base, contributions, base)
+        return Output(logits, attention, self.centred(evidence) + base, contributions, base)
+
+    def centred(self, values: Tensor) -> Tensor:
+        """Remove what all logits share, where the task ignores that."""
+        return values - values.mean(-1, keepdim=True) if self.architecture.centred else values
 
 
 def _embedding(architecture: Architecture, normalises: bool) -> Embedding:
     if architecture.encoder is None:
         return Embedding(architecture.features, architecture.width, normalises)
     return PixelEmbedding(architecture)
-
-
-def centred(values: Tensor) -> Tensor:
-    """Remove what all classes share, which softmax ignores."""
-    return values - values.mean(-1, keepdim=True) if values.shape[-1] > 1 else values
 
 
 def build_network(architecture: Architecture, seed: int = 0) -> Network:

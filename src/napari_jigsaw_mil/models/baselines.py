@@ -46,7 +46,8 @@ class InstanceMax(Network):
 
     def forward(self, batch: Batch) -> Output:
         evidence = self.evidence(self.embed(batch))
-        ranked = evidence[:, 1:] - evidence[:, :1] if evidence.shape[1] == 2 else evidence
+        is_pair = self.architecture.centred and evidence.shape[1] == 2
+        ranked = evidence[:, 1:] - evidence[:, :1] if is_pair else evidence
         wins = batch.each(_share_of_maximum, ranked.detach())
         return self.output(evidence, wins * evidence, wins.mean(1), batch)
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network, centred
+from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
 from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.models.layers import AttentionPooling, normalised
-from napari_jigsaw_mil.models.losses import supervision
+from napari_jigsaw_mil.models.losses import Supervision, supervised_loss
 from napari_jigsaw_mil.models.neighbours import lay_out, neighbour_table
 from napari_jigsaw_mil.models.operations import convolve, gelu, linear
 from napari_jigsaw_mil.settings import Training
@@ -47,13 +47,13 @@ class Jigsaw(Network):
         shuffle_loss = torch.linalg.vecdot(gaps, gaps) @ batch.uniform(z) / (2 * len(batch.sizes))
         return replace(output, shuffle_loss=shuffle_loss)
 
-    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
+    def loss(self, batch: Batch, supervision: Supervision, training: Training) -> Tensor:
         if not training.jigsaw_lambda or batch.random is None:
-            return super().loss(batch, targets, weights, training)
+            return super().loss(batch, supervision, training)
         bags = np.split(np.arange(len(batch.features)), np.cumsum(batch.sizes[:-1], dtype=int))
         shuffle = np.concatenate([batch.random.permutation(tiles) for tiles in bags])
         output = self(batch, torch.from_numpy(shuffle).to(batch.features.device))
-        task = supervision(output, batch, targets, weights, training.tile_loss)
+        task = supervised_loss(output, batch, supervision, training.tile_loss)
         return task + training.jigsaw_lambda * output.shuffle_loss
 
     def context_rate(self, placed: bool) -> float:
@@ -115,7 +115,7 @@ class JigsawCnn(Jigsaw):
             with torch.enable_grad():
                 x = batch.features[near].float().requires_grad_()
                 part = Batch(x, [len(near)], [None])
-                scores = centred(self.evidence(self.mix(self.embed(part), local, part)))
+                scores = self.centred(self.evidence(self.mix(self.embed(part), local, part)))
                 squares = [
                     torch.autograd.grad(score, x, retain_graph=True)[0].square().sum(1)
                     for score in scores[near == tile][0]

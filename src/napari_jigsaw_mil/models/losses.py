@@ -1,30 +1,38 @@
-"""The losses that the networks share."""
+"""The loss that the networks share. The task supplies its criterion."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from napari_jigsaw_mil.models.batch import Batch, Output
 
-
-def task_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Return each bag's cross-entropy, or its Huber loss where there is one output."""
-    if logits.shape[1] == 1:
-        return nn.functional.huber_loss(logits[:, 0], targets.to(logits.dtype), reduction="none")
-    return nn.functional.cross_entropy(logits, targets, reduction="none")
+#: The loss of each of n rows, from (n, C) logits and (n,) targets.
+Criterion = Callable[[Tensor, Tensor], Tensor]
 
 
-def supervision(
-    output: Output, batch: Batch, targets: Tensor, weights: Tensor, tile_loss: float
+@dataclass(frozen=True)
+class Supervision:
+    """The (B,) targets and weights of a batch's bags, and the task's loss."""
+
+    targets: Tensor
+    weights: Tensor
+    criterion: Criterion
+
+
+def supervised_loss(
+    output: Output, batch: Batch, supervision: Supervision, tile_loss: float
 ) -> Tensor:
     """The bags' loss, plus the loss of their tiles' scores against the bag's label.
 
     A tile weighs its attention, up to an even share. Where evidence is everywhere, every tile then
     becomes an example; where it is a small lesion, the normal tissue round it is left out.
     """
-    losses = task_loss(output.logits, targets)
+    losses = supervision.criterion(output.logits, supervision.targets)
     if tile_loss:
-        labels = targets[batch.members.max(0).indices]
+        targets = supervision.targets[batch.members.max(0).indices]
         shares = torch.minimum(output.attention.detach(), batch.uniform(output.scores))
-        tiles = task_loss(output.scores, labels) * shares
+        tiles = supervision.criterion(output.scores, targets) * shares
         losses = losses + tile_loss * batch.total(tiles[:, None])[:, 0]
-    return (losses * weights).mean()
+    return (losses * supervision.weights).mean()

@@ -10,6 +10,7 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.models.base import Architecture, Network
 from napari_jigsaw_mil.models.batch import Batch, Output
+from napari_jigsaw_mil.models.losses import Supervision
 from napari_jigsaw_mil.settings import Training
 
 _WIDTHS = {"TransMIL": "att_dim", "TransformerABMIL": "transf_att_dim"}
@@ -43,12 +44,12 @@ class Torchmil(Network):
         logits = torch.stack([-margins, margins], 1) / 2
         return Output(logits, batch.uniform(margins), nothing, nothing, nothing[0])
 
-    def loss(self, batch: Batch, targets: Tensor, weights: Tensor, training: Training) -> Tensor:
+    def loss(self, batch: Batch, supervision: Supervision, training: Training) -> Tensor:
         losses: list[Any] = [
             sum(self._call(self.peer.compute_loss, x, Y=target[None])[1].values())
-            for x, target in zip(self._bags(batch), targets, strict=True)
+            for x, target in zip(self._bags(batch), supervision.targets, strict=True)
         ]
-        return (torch.stack(losses) * weights).mean()
+        return (torch.stack(losses) * supervision.weights).mean()
 
     def _bags(self, batch: Batch) -> tuple[Tensor, ...]:
         return self.embed(batch).split(batch.sizes)

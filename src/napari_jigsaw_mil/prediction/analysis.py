@@ -12,7 +12,6 @@ import pandas as pd
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.export import annotations
-from napari_jigsaw_mil.export.shading import headline
 from napari_jigsaw_mil.export.tables import csv_text
 from napari_jigsaw_mil.export.tile_table import tile_table
 from napari_jigsaw_mil.features.bag import Bag, Provenance
@@ -85,7 +84,7 @@ class Analysis:
             with self.opener() as slide:
                 downsample = max(1, max(slide.size) / OVERVIEW_PX)
                 overview = read_overview(slide, downsample, Progress())
-        target = f", trained on {self.model.target!r}" if self.model.target else ""
+        target = f", trained on {self.model.target.name!r}" if self.model.target.name else ""
         notes = (f"Model: {self.model.architecture.name}{target}.", *self.notes)
         dependency = None if tile is None else self.dependency(tile)
         return draw_picture(self._title, notes, self.placed, self.prediction, overview, dependency)
@@ -134,7 +133,7 @@ class Analysis:
 
     @property
     def _title(self) -> str:
-        return f"{self.slide_id}: {headline(self.prediction)}"
+        return f"{self.slide_id}: {self.prediction.headline}"
 
     def __repr__(self) -> str:
         return " ".join([f"<Analysis of {self._title}; {len(self.bag):,} tiles>", *self.notes])
@@ -204,8 +203,5 @@ def analyse_bag(
         notes.append(SAME_SLIDE)
     if prediction.unfamiliar:
         notes.append("Unlike the training data: do not trust this prediction.")
-    if prediction.classes and prediction.label != prediction.classes[prediction.outputs.argmax()]:
-        notes.append(
-            "The prediction follows the model's decision threshold, not the largest probability."
-        )
+    notes += model.task.decision_notes(prediction.outputs, prediction.decision)
     return Analysis(name, model, bag, prediction, (*notes, *bag.provenance.notes), opener)

@@ -1,44 +1,32 @@
-"""The labels, patients and scores of a cohort that a model is applied to."""
+"""The labels and the metrics of a cohort that a model is applied to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.export.tables import (
-    MIXED_LABELS,
-    output_columns,
-    patient_means,
-    probability_columns,
-    result_columns,
-    scored_rows,
-)
-from napari_jigsaw_mil.features.bag import Bag, join_bags
+from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.inputs.discovery import Source
-from napari_jigsaw_mil.labels.classes import class_numbers
-from napari_jigsaw_mil.labels.labelling import LabelledSlides, label_slides
+from napari_jigsaw_mil.labels.labelling import LabelledSlides, LabelSearch, label_slides
 from napari_jigsaw_mil.labels.matching import listing
-from napari_jigsaw_mil.progress import Progress
-from napari_jigsaw_mil.runs.cohort import OWN_PATIENT, few_patients
+from napari_jigsaw_mil.prediction.rows import Result
+from napari_jigsaw_mil.runs.cohort import OWN_PATIENT, few_patients, labels_of
 from napari_jigsaw_mil.runs.run import FORMAT_VERSION
-from napari_jigsaw_mil.settings import Evaluation, Labelling
+from napari_jigsaw_mil.settings import Labelling
+from napari_jigsaw_mil.training.folds import TEST
 from napari_jigsaw_mil.training.model import Model
 
 
 def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -> LabelledSlides:
     """Label the slides from a table, or from folders that are named as the model's classes."""
-    evaluation = Evaluation(task="classification" if model.classes else "regression")
-    labelled = label_slides(
-        sources, labelling, evaluation, model.target, model_classes=model.classes
+    search = LabelSearch(
+        model.task.reader, model_target=model.target.name, model_classes=model.classes
     )
-    if not model.classes:
-        return labelled
-    labels = sorted({str(m.label) for m in labelled.sources if m.label is not None})
-    numbers = dict(zip(labels, class_numbers(labels, model.classes), strict=True))
-    names = {label: model.classes[n] for label, n in numbers.items() if n is not None}
+    labelled = label_slides(sources, labelling, search)
+    labels = sorted(set(labels_of(labelled.sources)))
+    names = model.task.recognise(labels)
     if unknown := [label for label in labels if label not in names]:
         if labelled.target:
             raise JigsawError(
@@ -47,78 +35,53 @@ def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -
                 "--classes, or give --target."
             )
         names = {}  # The folders are not classes.
-    sources = [replace(m, label=m.label and names.get(str(m.label))) for m in labelled.sources]
-    return replace(labelled, sources=sources)
+    renamed = [
+        source if source.label is None else replace(source, label=names.get(source.label))
+        for source in labelled.sources
+    ]
+    return replace(labelled, sources=renamed)
 
 
-def add_labels(table: pd.DataFrame, sources: Sequence[Source]) -> None:
-    """Insert the patient and label columns, where any are known."""
-    if any(source.patient for source in sources):
-        patients = [source.patient_id for source in sources]
-        table.insert(table.columns.get_loc("n_tiles"), "patient_id", patients)
-    if any(source.label is not None for source in sources):
-        labels = [source.label for source in sources]
-        table.insert(table.columns.get_loc("n_tiles"), "label", labels)
-
-
-def patient_table(
-    model: Model,
-    table: pd.DataFrame,
-    sources: Sequence[Source],
-    bag_of: Callable[[Source], Bag],
-    progress: Progress,
-) -> pd.DataFrame:
-    """Average each patient's slides, or score them as one bag if the model was trained so."""
-    slides = table.assign(patient_id=[source.patient_id for source in sources])
-    patients = patient_means(slides, ["patient_id"], model.classes)
-    outputs = patients[output_columns(model.classes)].to_numpy(copy=True)
-    statuses, notes = [], []
-    for number, (_, own) in enumerate(slides.groupby("patient_id", sort=False)):
-        good = own.index[own["status"] == "ok"]
-        mixed = patients["mixed"][number] and not model.patient_bags
-        if model.patient_bags and len(good):
-            outputs[number] = own.loc[good[0], output_columns(model.classes)]
-        if model.patient_bags and len(good) > 1:
-            bag = join_bags([bag_of(sources[row]) for row in good])
-            outputs[number] = model.predict(bag, progress).outputs
-        lost = len(own) - len(good)
-        statuses.append("ok" if len(good) else own["status"].iloc[0])
-        remarks = {MIXED_LABELS: mixed, f"{lost} of {len(own)} slides gave no result.": lost}
-        notes.append(" ".join(text for text, holds in remarks.items() if holds))
-    results = result_columns(model.classes, outputs, model.calibration.decide(outputs))
-    patients = patients.assign(status=statuses, note=notes, **results)
-    patients["prediction"] = patients["prediction"].mask(np.isnan(outputs[:, 0]))
-    first = ["patient_id", "status", "prediction", *probability_columns(model.classes)]
-    patients["in_training"] = (
-        slides.groupby("patient_id", sort=False)["in_training"].any().to_numpy()
-    )
-    return patients.filter([*first, "label", "n_slides", "in_training", "note"])
-
-
-def score_cohort(model: Model, table: pd.DataFrame, target: str | None) -> dict[str, Any] | None:
-    """Return the metrics of the rows that have a result and a label, and are new to the model."""
-    if "label" not in table:
+def score_cohort(
+    model: Model, results: Sequence[Result], target: str | None
+) -> dict[str, Any] | None:
+    """Return the metrics of the results that have a label and are new to the model, if any are."""
+    labelled = [result for result in results if result.status == "ok" and result.label is not None]
+    new = [result for result in labelled if not result.in_training]
+    if not new:
         return None
-    labelled = table[(table["status"] == "ok") & table["label"].notna()]
-    rows = labelled[~labelled["in_training"]]
-    if rows.empty:
-        return None
-    cautions = [] if "patient_id" in rows else [str(OWN_PATIENT)]
-    if seen := len(labelled) - len(rows):
+    held_out = _held_out(model, new)
+    cautions = [] if any(result.patient for result in results) else [str(OWN_PATIENT)]
+    if seen := len(labelled) - len(new):
         cautions.append(
             f"{seen} of {len(labelled)} are left out of these figures, as the model was trained on "
             "them or on their patients. They are marked as in training."
         )
-    patients = rows["patient_id" if "patient_id" in rows else "slide_id"].to_numpy()
-    classes = rows["label"] if model.classes else np.zeros(len(rows))
-    cautions += map(str, few_patients(pd.Series(patients).groupby(np.asarray(classes)).nunique()))
-    return scored_rows(rows, model.classes, patients).summary(seed=0) | {
+    groups = model.task.groups(held_out.targets).values()
+    cautions += map(str, few_patients([len(set(held_out.patients[g])) for g in groups if g.any()]))
+    return held_out.summary(seed=0) | {
         "model": model.identifier,
         "target": target,
-        "n_scored": len(rows),
-        "n_not_scored": len(table) - len(rows),
+        "n_scored": len(new),
+        "n_not_scored": len(results) - len(new),
         "n_in_training": seen,
+        "task": model.task.kind,
         "classes": list(model.classes),
         "cautions": cautions,
         "format_version": FORMAT_VERSION,
     }
+
+
+def _held_out(model: Model, results: Sequence[Result]) -> HeldOutPredictions:
+    """One model has one calibration, so its calibrated logits can rank the slides."""
+    outputs = np.stack([result.outputs for result in results])[None]
+    logits = np.stack([result.logits for result in results])[None]
+    return HeldOutPredictions(
+        task=model.task,
+        targets=model.task.encode([r.label for r in results if r.label is not None]),
+        patients=np.array([result.patient or result.name for result in results]),
+        folds=np.full((1, len(results)), TEST),
+        scores=model.task.scores(logits),
+        outputs=outputs,
+        decisions=model.calibration.decide(outputs),
+    )

@@ -1,19 +1,18 @@
 """Find the slides and patients of a cohort that a model was trained on."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.extraction.cache import fingerprint
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.prediction.rows import Result
 from napari_jigsaw_mil.runs.account import patient_ids
 from napari_jigsaw_mil.runs.run import Run, load_run
 from napari_jigsaw_mil.tables.table import normalise_text
@@ -67,17 +66,18 @@ class TrainingRecord:
 
 
 def overlap_notes(
-    model: Model, run: Run | None, table: pd.DataFrame, *, is_scored: bool
+    model: Model, run: Run | None, results: Sequence[Result], *, is_scored: bool
 ) -> Iterator[str]:
     """Say of a labelled cohort why it has no figures, or what could not be checked."""
-    if "label" not in table:
+    if all(result.label is None for result in results):
         return
-    if not is_scored and table["in_training"].any():
+    if not is_scored and any(result.in_training for result in results):
         yield (
             "There are no figures, as the model was trained on these slides or their patients. "
             "Its run's report has their held-out results."
         )
-    if is_scored and run is None and (model.training_slides is None or "patient_id" in table):
+    has_patients = any(result.patient for result in results)
+    if is_scored and run is None and (model.training_slides is None or has_patients):
         unknown = "patients" if model.training_slides else "slides and patients"
         yield (
             f"The model file does not know its training {unknown}, so they could not be kept out "

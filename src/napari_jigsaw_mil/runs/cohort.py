@@ -13,10 +13,10 @@ from napari_jigsaw_mil.features.bag import Bag, Provenance, join_bags
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.features.signatures import Signature, Signatures
 from napari_jigsaw_mil.inputs.discovery import Inventory, Source
-from napari_jigsaw_mil.labels.classes import class_numbers
 from napari_jigsaw_mil.labels.matching import listing, patient_in_name
 from napari_jigsaw_mil.runs.account import Row, account_for
 from napari_jigsaw_mil.settings import Evaluation, Labelling
+from napari_jigsaw_mil.tasks.base import Label, Task
 from napari_jigsaw_mil.training.folds import Folds, linked_groups, make_folds
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
@@ -72,13 +72,13 @@ class FeatureFile:
 class Cohort:
     """The labelled slides. ``stored`` is empty until they have features.
 
-    ``found`` holds every slide of the ``inventory``, and ``left_out`` says why one is no source.
+    ``found`` holds every slide of the ``inventory``, and ``left_out`` says why one is not used.
     """
 
     inventory: Inventory
     found: list[Source]
     sources: list[Source]
-    classes: tuple[str, ...]
+    task: Task
     target: str | None
     labelling: Labelling
     evaluation: Evaluation
@@ -125,8 +125,7 @@ class Cohort:
 
     @cached_property
     def slide_targets(self) -> np.ndarray:
-        labels = [source.label for source in self.sources]
-        return np.array(class_numbers(map(str, labels), self.classes) if self.classes else labels)
+        return self.task.encode(labels_of(self.sources))
 
     @cached_property
     def firsts(self) -> list[int]:
@@ -148,20 +147,18 @@ class Cohort:
     def folds(self) -> Folds:
         sources = [self.sources[number] for number in self.firsts]
         splits, names = [m.split for m in sources], [m.slide_id for m in sources]
-        return make_folds(self.targets, self.classes, self.groups, splits, names, self.evaluation)
+        return make_folds(self.task, self.targets, self.groups, splits, names, self.evaluation)
 
     @property
     def targets(self) -> np.ndarray:
-        """Each bag's class number or value."""
+        """Each bag's target."""
         return self.slide_targets[self.firsts]
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Return the slides and patients of each class."""
-        masks = {name: self.slide_targets == n for n, name in enumerate(self.classes)}
-        masks = masks or {"all": np.ones(len(self.sources), bool)}
         return {
             name: {"slides": int(mask.sum()), "patients": len(set(self.patients[mask]))}
-            for name, mask in masks.items()
+            for name, mask in self.task.groups(self.slide_targets).items()
         }
 
     def count_lines(self) -> list[str]:
@@ -213,6 +210,11 @@ class Cohort:
         native = first.recipe is not None and first.recipe.tiling.native
         mpp = float(np.median(scales)) if native and scales.max() / scales.min() < 1.05 else None
         return Provenance(first.recipe, first.encoder, None if native else first.tile_um, mpp)
+
+
+def labels_of(sources: Sequence[Source]) -> list[Label]:
+    """Return the labels of those slides that have one."""
+    return [source.label for source in sources if source.label is not None]
 
 
 def _load(paths: Sequence[Path]) -> Bag:

@@ -16,20 +16,27 @@ from napari_jigsaw_mil.features.compatibility import describe_mismatch
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.features.signatures import Signature
 from napari_jigsaw_mil.inputs.discovery import Inventory, Source
-from napari_jigsaw_mil.labels.classes import name_classes, names_settle_positive
-from napari_jigsaw_mil.labels.labelling import LabelledSlides
+from napari_jigsaw_mil.labels.labelling import LabelledSlides, LabelSearch, label_slides
 from napari_jigsaw_mil.labels.matching import listing
 from napari_jigsaw_mil.parallel.mapping import each_slide
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.recipe import Recipe
 from napari_jigsaw_mil.runs.account import why_unlabelled
-from napari_jigsaw_mil.runs.cohort import Cohort, FeatureFile, commonest
+from napari_jigsaw_mil.runs.cohort import Cohort, FeatureFile, commonest, labels_of
 from napari_jigsaw_mil.runs.notes import once_each
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling
+from napari_jigsaw_mil.tasks.base import find_task
 from napari_jigsaw_mil.training.store import Summary
 
 # A slide whose values are this many times the others' would set the scale of every channel.
 _OUTLIER_FACTOR = 50
+
+
+def label_for_training(inventory: Inventory, options: Mapping[str, Any]) -> LabelledSlides:
+    """Look for the labels of the task that the options name."""
+    evaluation = Evaluation.pick(options)
+    search = LabelSearch(find_task(evaluation.task).reader, evaluation)
+    return label_slides(inventory.sources, Labelling.pick(options), search)
 
 
 def make_cohort(
@@ -50,11 +57,8 @@ def make_cohort(
         notes.append(
             f"{len(left_out)} slides have no label and are left out: {listing(list(left_out))}."
         )
-    classes = _classes(sources, evaluation)
-    if len(classes) == 2:
-        is_sure = evaluation.positive or names_settle_positive(classes)
-        doubt = "" if is_sure else " Its name does not say so: --positive changes it."
-        notes.append(f"The positive class is {classes[1]!r}.{doubt}")
+    task = find_task(evaluation.task).for_labels(labels_of(sources), labelling, evaluation)
+    notes += task.notes(evaluation)
     ungrouped = [source.slide_id for source in sources if source.group is None]
     if evaluation.group_column and ungrouped:
         raise JigsawError(
@@ -64,7 +68,7 @@ def make_cohort(
         inventory=inventory,
         found=labelled.sources,
         sources=sources,
-        classes=classes,
+        task=task,
         target=labelled.target,
         labelling=labelling,
         evaluation=evaluation,
@@ -83,20 +87,6 @@ def _inputs_used(sources: Sequence[Source]) -> list[str]:
         f"{both} slides come with feature files, which are not used: the slides are encoded. To "
         "train on the feature files, give them without the slides."
     ]
-
-
-def _classes(sources: Sequence[Source], evaluation: Evaluation) -> tuple[str, ...]:
-    classes: tuple[str, ...] = ()
-    if evaluation.task == "classification":
-        labels, sure = [str(source.label) for source in sources], bool(evaluation.sensitivity)
-        classes = name_classes(labels, evaluation.positive, must_be_sure=sure)
-    if len(classes or {source.label for source in sources}) < 2:
-        raise JigsawError(
-            f"Every slide has the label {sources[0].label!r}. Training needs at least two."
-        )
-    if len(classes) != 2 and (evaluation.sensitivity or evaluation.positive):
-        raise JigsawError("--sensitivity and --positive need exactly two classes.")
-    return classes
 
 
 def with_features(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Progress) -> Cohort:

@@ -13,9 +13,9 @@ import numpy as np
 
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.evaluation.calibration import Calibration
-from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.tasks import format_1
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
 
@@ -40,6 +40,8 @@ _LIBRARIES = (
     "torchmil",
 )
 
+Json = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Run:
@@ -52,14 +54,14 @@ class Run:
     record
         The content of ``run.json``: settings, versions, ``files`` (what became of each input),
         and each slide's held-out result.
-    scored
+    held_out
         The held-out results as arrays. Present only on a run that was just trained.
     """
 
     folder: Path
     metrics: dict[str, Any]
     record: dict[str, Any]
-    scored: HeldOutPredictions | None = None
+    held_out: HeldOutPredictions | None = None
 
     def __repr__(self) -> str:
         from napari_jigsaw_mil.export.report import metric_rows
@@ -91,16 +93,25 @@ class Run:
         model, fold = load_model(self.model_path), slide["fold"]
         if fold == "test":
             return model
-        calibration = Calibration.from_dict(self.record["fold_calibrations"][fold])
+        calibration = model.task.calibration_type.from_dict(self.record["fold_calibrations"][fold])
         folds = np.array([s["fold"] for s in self.record["slides"] if s["fold"] != "test"])
         seen = model.training_slides and model.training_slides.subset(folds != fold)
+        target = replace(model.target, calibration=calibration)
         return replace(
-            model, networks=(model.networks[fold],), calibration=calibration, training_slides=seen
+            model, networks=(model.networks[fold],), targets=(target,), training_slides=seen
         )
 
 
 def load_run(folder: files.StrPath) -> Run:
-    """Open a run's folder."""
+    """Open a run's folder.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> run = jm.train("sample_data/slides", "run", labels="sample_data/slides/labels.csv")
+    >>> jm.load_run("run").metrics["n_folds"]
+    5
+    """
     path = Path(folder).expanduser()
     try:
         record, metrics = (
@@ -108,20 +119,21 @@ def load_run(folder: files.StrPath) -> Run:
         )
         files.check_version(path, record["format_version"], FORMAT_VERSION)
         if record["format_version"] == 1:
-            record = _from_format_1(record, metrics)
+            record, metrics = _from_format_1(record, metrics)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise JigsawError(f"{path} is not the folder of a finished run ({error}).") from error
     return Run(path, metrics, record)
 
 
-def _from_format_1(record: dict[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
+def _from_format_1(record: Json, metrics: Json) -> tuple[Json, Json]:
     """Format 1 kept no account of the files, and gave a slide with no patient its own id."""
-    slides = [
-        slide
-        | {"patient_ids": [slide["patient_id"]] if slide["patient_id"] != slide["slide_id"] else []}
-        for slide in record["slides"]
-    ]
-    return record | {"slides": slides, "files": [], "limitations": metrics["cautions"]}
+    classes = metrics["classes"]
+    for slide in record["slides"]:
+        has_patient = slide["patient_id"] != slide["slide_id"]
+        slide["patient_ids"] = [slide["patient_id"]] if has_patient else []
+    calibrations = [format_1.calibration_of(classes, own) for own in record["fold_calibrations"]]
+    added = {"files": [], "limitations": metrics["cautions"], "fold_calibrations": calibrations}
+    return record | added, metrics | {"task": format_1.task_of(classes)["kind"]}
 
 
 def write_json(content: Mapping[str, Any], path: Path, *, overwrite: bool) -> None:

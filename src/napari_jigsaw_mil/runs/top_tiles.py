@@ -30,7 +30,7 @@ def top_tiles(
     count = min(TOP_TILES, len(scores) // scores.shape[1])
     return {
         name: [_tile(cohort, bag, tops[bag][c]) for bag in np.argsort(-scores[:, c])[:count]]
-        for c, name in enumerate(cohort.classes[:_MOST_CLASSES] or ("Highest values",))
+        for c, name in enumerate(cohort.task.top_tile_titles[:_MOST_CLASSES])
     }
 
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from napari_jigsaw_mil.evaluation.calibration import Calibration, fit_calibration, ranking_scores
-from napari_jigsaw_mil.evaluation.metrics import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.calibration import Calibration
+from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.models.base import Architecture, Network
 from napari_jigsaw_mil.progress import Epoch, Progress
 from napari_jigsaw_mil.settings import Evaluation, Training
+from napari_jigsaw_mil.tasks.base import Task
 from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 from napari_jigsaw_mil.training.folds import TEST, Folds, inner_split
 from napari_jigsaw_mil.training.model import combine_folds
@@ -30,6 +32,7 @@ class Experiment:
     """One model to be cross-validated on one cohort."""
 
     store: BagStore
+    task: Task
     targets: np.ndarray
     folds: Folds
     architecture: Architecture
@@ -68,16 +71,19 @@ def train_fold(
     train, test = experiment.folds.split(*job)
     seed, stopping = experiment.evaluation.seed, None
     if experiment.training.patience:
-        train, stopping = inner_split(train, experiment.targets, experiment.groups, (seed, job[1]))
+        train, stopping = inner_split(
+            experiment.task, train, experiment.targets, experiment.groups, (seed, job[1])
+        )
     data = FoldData(
-        experiment.store,
-        experiment.targets,
-        train,
-        test,
-        job,
-        seed,
-        stopping,
-        experiment.starting_encoder,
+        store=experiment.store,
+        task=experiment.task,
+        targets=experiment.targets,
+        train=train,
+        held_out=test,
+        job=job,
+        seed=seed,
+        stopping=stopping,
+        starting_encoder=experiment.starting_encoder,
     )
     network, curve = fit(experiment.architecture, data, experiment.training, progress)
     bags = np.concatenate([test, np.flatnonzero(experiment.folds.assignment[0] == TEST)])
@@ -103,7 +109,7 @@ def read_fold(experiment: Experiment, folder: Path, job: tuple[int, int]) -> Fol
 class Assessment:
     """Every bag's held-out result, the model's calibration, and that of each fold."""
 
-    scored: HeldOutPredictions
+    held_out: HeldOutPredictions
     calibration: Calibration
     fold_calibrations: list[Calibration]
 
@@ -112,38 +118,35 @@ def assess(
     experiment: Experiment, results: Sequence[FoldResult], patients: np.ndarray
 ) -> Assessment:
     """Calibrate each fold on the other folds' predictions, and a `TEST` set on all of them."""
-    assignment, targets = experiment.folds.assignment, experiment.targets
+    task, targets, assignment = experiment.task, experiment.targets, experiment.folds.assignment
     additive, inner = results[0].network.additive, assignment[0] != TEST
-    logits = np.zeros((*assignment.shape, experiment.architecture.outputs))
+    calibrate = partial(task.calibrate, evaluation=experiment.evaluation, additive=additive)
+    logits = np.zeros((*assignment.shape, task.n_logits))
     for (repeat, _), result in zip(experiment.folds.jobs, results, strict=True):
         logits[repeat, result.bags] = result.logits
-
-    def calibrated_on(held_out: np.ndarray, their_targets: np.ndarray) -> Calibration:
-        return fit_calibration(held_out, their_targets, experiment.evaluation, additive=additive)
-
-    outputs, decisions, used = np.zeros_like(logits), np.zeros(assignment.shape, int), []
+    outputs = np.zeros((*assignment.shape, task.n_outputs))
+    decisions, used = np.zeros(assignment.shape, int), []
     for repeat, fold in experiment.folds.jobs:
         others, own = experiment.folds.split(repeat, fold)
-        used.append(calibration := calibrated_on(logits[repeat, others], targets[others]))
+        used.append(calibration := calibrate(logits[repeat, others], targets[others]))
         outputs[repeat, own] = calibration.outputs(logits[repeat, own])
         decisions[repeat, own] = calibration.decide(outputs[repeat, own])
-    final = _mean_calibration([calibrated_on(row[inner], targets[inner]) for row in logits])
+    final = task.calibration_type.mean([calibrate(row[inner], targets[inner]) for row in logits])
     if not inner.all():
         folds = np.stack([result.logits[~inner[result.bags]] for result in results])
         logits[:, ~inner] = combine_folds(folds, additive)
         outputs[:, ~inner] = final.outputs(logits[:, ~inner])
         decisions[:, ~inner] = final.decide(outputs[:, ~inner])
-    scored = HeldOutPredictions(targets, outputs, decisions, patients, ranking_scores(logits))
-    return Assessment(scored, final, used)
-
-
-def _mean_calibration(repeats: Sequence[Calibration]) -> Calibration:
-    """Repeats hold the same slides, so pooling them would claim more evidence than there is."""
-    slope, intercept, cutoffs = (
-        np.mean([getattr(c, name) for c in repeats], axis=0).tolist()
-        for name in ("slope", "intercept", "cutoffs")
+    held_out = HeldOutPredictions(
+        task=task,
+        targets=targets,
+        patients=patients,
+        folds=assignment,
+        scores=task.scores(logits),
+        outputs=outputs,
+        decisions=decisions,
     )
-    return Calibration(slope, tuple(intercept), tuple(cutoffs))
+    return Assessment(held_out, final, used)
 
 
 def fit_novelty(store: BagStore, folds: Folds) -> Novelty:

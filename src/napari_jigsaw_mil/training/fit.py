@@ -18,9 +18,10 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import shield_triton
 from napari_jigsaw_mil.models.base import Architecture, Network, build_network, seeded
 from napari_jigsaw_mil.models.batch import Batch, Cells
-from napari_jigsaw_mil.models.losses import task_loss
+from napari_jigsaw_mil.models.losses import Supervision
 from napari_jigsaw_mil.progress import Epoch, Progress
 from napari_jigsaw_mil.settings import Training
+from napari_jigsaw_mil.tasks.base import Task
 from napari_jigsaw_mil.training.store import BagStore, pack
 
 FINE_TUNING_RATE = 0.1
@@ -37,6 +38,7 @@ class FoldData:
     """
 
     store: BagStore
+    task: Task
     targets: np.ndarray
     train: np.ndarray
     held_out: np.ndarray
@@ -69,9 +71,9 @@ def fit(
     network = on_device(device, learner.network.cpu)
     if best_state:
         network.load_state_dict(best_state)
-    with torch.no_grad():  # From here on, a regression answers in the target's own unit.
-        network.classifier.weight *= learner.spread
-        network.classifier.bias.mul_(learner.spread).add_(learner.centre)
+    with torch.no_grad():  # From here on, the network answers in the target's own unit.
+        network.classifier.weight *= learner.objective.scale
+        network.classifier.bias.mul_(learner.objective.scale).add_(learner.objective.offset)
     return network.eval(), curve
 
 
@@ -88,7 +90,9 @@ class _Learner:
         self.network.embed.adapt(*data.store.statistics(data.train))
         if data.starting_encoder:
             self.network.embed.get_submodule("backbone").load_state_dict(data.starting_encoder)
-        self._set_targets(architecture.outputs)
+        self.objective = data.task.objective(data.targets, data.train)
+        self.targets = torch.from_numpy(self.objective.targets).to(self.device)
+        self.weights = torch.from_numpy(self.objective.weights).float().to(self.device)
         bags = len(data.train)
         self.steps = math.ceil(bags / training.bags_per_step_for(bags))
         self.epochs = training.epochs_for(bags)
@@ -98,20 +102,6 @@ class _Learner:
         self.optimiser = torch.optim.AdamW(
             self._parameter_groups(), weight_decay=training.weight_decay, fused=True
         )
-
-    def _set_targets(self, outputs: int) -> None:
-        """Standardise numbers, or give every class the same total weight."""
-        targets, device = self.data.targets, self.data.store.device
-        seen, weights = targets[self.data.train], np.ones(len(targets))
-        self.centre, self.spread = 0.0, 1.0
-        if outputs == 1:
-            self.centre, self.spread = float(seen.mean()), float(seen.std()) or 1.0
-            targets = ((targets - self.centre) / self.spread).astype(np.float32)
-        else:
-            counts = np.bincount(seen, minlength=outputs)
-            weights = (counts.mean() / np.maximum(counts, 1))[targets]
-        self.targets = torch.from_numpy(targets).to(device)
-        self.weights = torch.from_numpy(weights).float().to(device)
 
     def _parameter_groups(self) -> list[dict[str, object]]:
         placed = self.data.store.summaries[self.data.train[0]].placed
@@ -144,10 +134,13 @@ class _Learner:
         self.optimiser.zero_grad()
         for part in self.data.store.passes(bags, self.max_tiles):
             self.progress.check()
-            batch, targets, weights = self._batch(part), self.targets[part], self.weights[part]
+            batch = self._batch(part)
+            supervision = Supervision(
+                self.targets[part], self.weights[part], self.objective.criterion
+            )
             self.torch_seed += 1
             with seeded(self.torch_seed, self.device), _repeatable_attention(self.device):
-                loss = self.network.loss(batch, targets, weights, self.training)
+                loss = self.network.loss(batch, supervision, self.training)
             (loss * len(part) / len(bags)).backward()
             total += loss.detach() * len(part)
         self.optimiser.step()
@@ -157,14 +150,13 @@ class _Learner:
         return {name: x.to("cpu", copy=True) for name, x in self.network.state_dict().items()}
 
     def _order(self) -> np.ndarray:
-        """Shuffle the bags with classes, or high and low values, evenly interleaved.
+        """Shuffle the bags with the task's strata, such as classes, evenly interleaved.
 
         Large bags have nearly the same mean. Within a mixed step what they share cancels, and the
         gradient is left to what differs, such as a small lesion.
         """
         bags = self.random.permutation(self.data.train)
-        targets = self.data.targets[bags]
-        strata = targets if targets.dtype.kind == "i" else targets > np.median(targets)
+        strata = self.objective.strata[bags]
         places = np.zeros(len(bags))
         for members in (strata == stratum for stratum in np.unique(strata)):
             places[members] = (np.arange(members.sum()) + 0.5) / members.sum()
@@ -174,7 +166,7 @@ class _Learner:
         logits = evaluate(self.network, self.data.store, bags, self.progress)[0]
 
         def mean_loss() -> float:
-            losses = task_loss(logits.to(self.device), self.targets[bags])
+            losses = self.objective.criterion(logits.to(self.device), self.targets[bags])
             return float((losses * self.weights[bags]).mean())
 
         return on_device(self.device, mean_loss)
@@ -196,9 +188,19 @@ class _Learner:
             keep = np.sort(self.random.choice(len(features), count, replace=False))
             features, cells = features[keep], None if cells is None else cells[keep]
         if cells is not None:
-            turn = self.random.integers(2, size=3)
-            cells = cells[:, [0, 1 + turn[0], 2 - turn[0]]] * [1, *(1 - 2 * turn[1:])]
+            cells = _turned(cells, self.random)
         return features, cells
+
+
+def _turned(cells: Cells, random: np.random.Generator) -> Cells:
+    """Return (slide, row, column) in one of the grid's eight orientations."""
+    transposed, flip_rows, flip_columns = random.integers(2, size=3)
+    slides, rows, columns = cells.T
+    if transposed:
+        rows, columns = columns, rows
+    return np.column_stack(
+        [slides, -rows if flip_rows else rows, -columns if flip_columns else columns]
+    )
 
 
 def evaluate(

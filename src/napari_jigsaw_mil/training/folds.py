@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.settings import Evaluation
 from napari_jigsaw_mil.tables.table import normalise_text
+from napari_jigsaw_mil.tasks.base import Task
 
 Numbers = NDArray[np.int64]
 
@@ -59,8 +60,8 @@ def linked_groups(
 
 
 def make_folds(
+    task: Task,
     targets: np.ndarray,
-    classes: Sequence[str],
     groups: Numbers,
     splits: Sequence[str | None],
     names: Sequence[str],
@@ -79,29 +80,31 @@ def make_folds(
         )
     if given.max() == 0:
         inner = given == 0
-        count, notes = _fold_count(targets[inner], classes, groups[inner], evaluation)
+        count, notes = _fold_count(targets[inner], task.classes, groups[inner], evaluation)
         for repeat, row in enumerate(assignment):
-            row[inner] = _stratified(
-                targets[inner], bool(classes), groups[inner], count, (evaluation.seed, repeat)
-            )
+            strata = task.strata(targets[inner], count)
+            row[inner] = _stratified(strata, groups[inner], count, (evaluation.seed, repeat))
     folds = Folds(assignment, notes)
     for job in folds.jobs:
-        if absent := set(range(len(classes))) - set(targets[folds.split(*job)[0]]):
+        if absent := _absent_classes(task, targets[folds.split(*job)[0]]):
             raise JigsawError(
-                f"One fold holds every slide of the class {classes[min(absent)]!r}, leaving none "
+                f"One fold holds every slide of the class {absent[0]!r}, leaving none "
                 "to train on. Change the split or the grouping."
             )
     return folds
 
 
+def _absent_classes(task: Task, targets: np.ndarray) -> list[str]:
+    return [name for name, mask in task.groups(targets).items() if not mask.any()]
+
+
 def inner_split(
-    bags: Numbers, targets: np.ndarray, groups: Numbers, seed: tuple[int, int]
+    task: Task, bags: Numbers, targets: np.ndarray, groups: Numbers, seed: tuple[int, int]
 ) -> tuple[Numbers, Numbers]:
     """Set about a ninth of a fold's training groups aside, to stop early on."""
-    is_classes = targets.dtype.kind == "i"
     count = int(np.clip(len(set(groups[bags])) // 2, 2, 9))
-    aside = _stratified(targets[bags], is_classes, groups[bags], count, seed) == 0
-    if aside.all() or (is_classes and set(targets[bags[~aside]]) != set(targets[bags])):
+    aside = _stratified(task.strata(targets[bags], count), groups[bags], count, seed) == 0
+    if _absent_classes(task, targets[bags[~aside]]):
         raise JigsawError("There are too few patients to set some aside. Leave out --patience.")
     return bags[~aside], bags[aside]
 
@@ -126,16 +129,15 @@ def _fold_count(
     raise JigsawError(f"{problem}. {remedy} slides, or leave it out.")
 
 
-def _stratified(
-    targets: np.ndarray, is_classes: bool, groups: Numbers, count: int, seed: tuple[int, int]
-) -> Numbers:
-    """Deal out groups, largest first, each to the fold that is shortest of its classes."""
-    if not is_classes:  # Numbers are balanced by quantile.
-        bins = max(1, min(5, len(targets) // count))
-        targets = targets.argsort(kind="stable").argsort() * bins // len(targets)
+def _stratified(strata: Numbers, groups: Numbers, count: int, seed: tuple[int, int]) -> Numbers:
+    """Deal out groups, largest first, each to the fold that is shortest of its strata.
+
+    scikit-learn's StratifiedGroupKFold cannot serve: it refuses more folds than the largest stratum
+    has bags, and would give a seed other folds than those of the runs that users have published.
+    """
     groups = np.unique(groups, return_inverse=True)[1]
-    shares = np.zeros((groups.max() + 1, targets.max() + 1))
-    np.add.at(shares, (groups, targets), 1)
+    shares = np.zeros((groups.max() + 1, strata.max() + 1))
+    np.add.at(shares, (groups, strata), 1)
     sizes = shares.sum(1)
     shares /= np.maximum(shares.sum(0), 1)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))

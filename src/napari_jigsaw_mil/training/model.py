@@ -18,18 +18,19 @@ from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.progress import Progress
+from napari_jigsaw_mil.tasks.base import Target, Task
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A bag's result. For regression ``classes`` is empty and C is 1.
+    """A bag's result. C is the number of maps: one per class for a classification, or else 1.
 
     Attributes
     ----------
-    label
-        The predicted class, or the predicted number.
     outputs
-        (C,) calibrated probabilities, or the number.
+        The classes' calibrated probabilities, or the number.
+    decision
+        Which of them is the prediction.
     uncertainty
         The standard deviation over the fold models of the predicted class's probability, or of the
         number.
@@ -38,12 +39,13 @@ class Prediction:
     attention
         (N,), summing to 1.
     scores, contributions
-        (N, C), centred across classes. ``logits = base + contributions.sum(0)``.
+        (N, C), centred across the classes of a classification.
+        ``logits = base + contributions.sum(0)``.
     """
 
-    classes: tuple[str, ...]
-    label: str | float
+    task: Task
     outputs: np.ndarray
+    decision: int
     uncertainty: float
     novelty: float
     logits: np.ndarray = field(repr=False)
@@ -53,6 +55,20 @@ class Prediction:
     contributions: np.ndarray = field(repr=False)
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes
+
+    @property
+    def label(self) -> str | float:
+        """The predicted class, or the predicted number."""
+        return self.task.predictions(self.outputs[None], np.array([self.decision])).tolist()[0]
+
+    @property
+    def headline(self) -> str:
+        """The result in a few words."""
+        return self.task.describe(self.outputs, self.decision, self.uncertainty)
+
+    @property
     def probabilities(self) -> dict[str, float]:
         """Each class's probability."""
         return dict(zip(self.classes, self.outputs.tolist(), strict=False))
@@ -60,14 +76,12 @@ class Prediction:
     @property
     def columns(self) -> tuple[str, ...]:
         """Names for the C columns of scores and contributions."""
-        return self.classes or ("value",)
+        return self.task.map_names
 
     @property
     def focus(self) -> int:
         """The column that maps show first: the positive class of two, or else the predicted one."""
-        if len(self.classes) > 2:
-            return self.classes.index(str(self.label))
-        return len(self.columns) - 1
+        return self.task.first_map(self.decision)
 
     @property
     def unfamiliar(self) -> bool:
@@ -100,17 +114,33 @@ class Model:
     """
 
     networks: tuple[Network, ...]
-    classes: tuple[str, ...]
-    calibration: Calibration
+    targets: tuple[Target, ...]
     novelty: Novelty
     provenance: Provenance
-    target: str | None = None
     patient_bags: bool = False
     training_slides: Signatures | None = None
 
     def __repr__(self) -> str:
         answers = ", ".join(self.classes) or "a number"
         return f"<Model {self.architecture.name} of {len(self.networks)} folds, for {answers}>"
+
+    @property
+    def target(self) -> Target:
+        """What the model predicts. Training gives a model one target."""
+        (target,) = self.targets
+        return target
+
+    @property
+    def task(self) -> Task:
+        return self.target.task
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.target.calibration
 
     @property
     def architecture(self) -> Architecture:
@@ -120,7 +150,7 @@ class Model:
     def identifier(self) -> str:
         """The kind of network, and eight characters that tell this training from any other."""
         weights = [network.classifier.weight.tolist() for network in self.networks]
-        return f"{self.architecture.name} {digest(weights, self.classes, self.calibration)[:8]}"
+        return f"{self.architecture.name} {digest(weights, self.target.to_dict())[:8]}"
 
     def was_trained_on(self, bag: Bag) -> bool:
         """Tell whether a slide, or a copy of it, is known to be among the training slides."""
@@ -145,19 +175,19 @@ class Model:
                 "The model gives no finite result for these features. Check that they fit it."
             )
         raw, calibration = combine_folds(folds, self.networks[0].additive), self.calibration
-        result = calibration.outputs(raw)
-        choice = int(calibration.decide(result))
+        outputs = calibration.outputs(raw)
+        decision = int(calibration.decide(outputs))
         return Prediction(
-            self.classes,
-            self.classes[choice] if self.classes else float(result[0]),
-            result,
-            float(calibration.outputs(folds)[:, choice].std()),
-            self.novelty.ratio(bag.descriptors().mean(0, dtype=float)),
-            calibration.logits(raw),
-            calibration.logits(base),
-            attention,
-            calibration.logits(scores),
-            calibration.slope * contributions,
+            task=self.task,
+            outputs=outputs,
+            decision=decision,
+            uncertainty=float(calibration.outputs(folds)[:, decision].std()),
+            novelty=self.novelty.ratio(bag.descriptors().mean(0, dtype=float)),
+            logits=calibration.logits(raw),
+            base=calibration.logits(base),
+            attention=attention,
+            scores=calibration.logits(scores),
+            contributions=calibration.slope * contributions,
         )
 
     @torch.no_grad()

@@ -1,10 +1,11 @@
 """The model file: safetensors, with JSON metadata. It holds no code and no slide names."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,12 +13,13 @@ from safetensors import SafetensorError, safe_open
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.evaluation.calibration import Calibration
 from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.features.bag import Provenance
 from napari_jigsaw_mil.features.encoder_names import from_format_1
 from napari_jigsaw_mil.features.signatures import Signatures
 from napari_jigsaw_mil.models.base import Architecture, Network, build_network
+from napari_jigsaw_mil.tasks import format_1
+from napari_jigsaw_mil.tasks.base import Target, find_task
 from napari_jigsaw_mil.training.model import Model
 
 FORMAT_VERSION = 2
@@ -76,17 +78,23 @@ def save_model(model: Model, path: Path) -> None:
     description = {
         "architecture": asdict(model.architecture),
         "folds": len(model.networks),
-        "classes": model.classes,
-        "target": model.target,
+        "targets": [target.to_dict() for target in model.targets],
         "patient_bags": model.patient_bags,
-        "calibration": asdict(model.calibration),
         "features": asdict(model.provenance),
     }
     write_tensors(path, tensors, description)
 
 
 def load_model(path: files.StrPath) -> Model:
-    """Open a model file, or the model of a run folder."""
+    """Open a model file, or the model of a run folder.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> run = jm.train("sample_data/slides", "run", labels="sample_data/slides/labels.csv")
+    >>> jm.load_model("run").classes
+    ('normal', 'lesion')
+    """
     file = Path(path).expanduser()
     file = file / MODEL_NAME if file.is_dir() else file
     if not file.is_file():
@@ -101,6 +109,8 @@ def load_model(path: files.StrPath) -> Model:
 
 
 def _restore_model(path: Path, tensors: Tensors, stored: dict[str, Any]) -> Model:
+    if stored["format_version"] == 1:
+        stored = _from_format_1(stored)
     architecture = Architecture(**stored["architecture"])
     if architecture.name not in MODELS:
         raise JigsawError(
@@ -109,23 +119,29 @@ def _restore_model(path: Path, tensors: Tensors, stored: dict[str, Any]) -> Mode
         )
     states = (under(f"fold{number}.", tensors) for number in range(stored["folds"]))
     signatures = {name: value.numpy() for name, value in under("signatures.", tensors).items()}
-    provenance = Provenance.from_dict(stored["features"])
-    if stored["format_version"] == 1 and provenance.recipe is None:
-        provenance = replace(provenance, encoder=from_format_1(provenance.encoder))
+    novelty = {name: value.numpy() for name, value in under("novelty.", tensors).items()}
     model = Model(
-        tuple(restore_network(architecture, state) for state in states),
-        tuple(map(str, stored["classes"])),
-        Calibration.from_dict(stored["calibration"]),
-        Novelty(**{name: value.numpy() for name, value in under("novelty.", tensors).items()}),
-        provenance,
-        stored["target"],
-        stored["patient_bags"],
-        Signatures(**signatures) if signatures else None,
+        networks=tuple(restore_network(architecture, state) for state in states),
+        targets=tuple(map(Target.from_dict, stored["targets"])),
+        novelty=Novelty(**novelty),
+        provenance=Provenance.from_dict(stored["features"]),
+        patient_bags=stored["patient_bags"],
+        training_slides=Signatures(**signatures) if signatures else None,
     )
-    if (
-        not (len(model.classes) or 1)
-        == len(model.calibration.cutoffs)
-        == model.architecture.outputs
-    ):
+    outputs = model.calibration.outputs(np.zeros(architecture.outputs))
+    if (model.task.n_logits, model.task.n_outputs) != (architecture.outputs, len(outputs)):
         raise ValueError("its classes do not fit its weights")
     return model
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    classes, features = stored["classes"], stored["features"]
+    target = {
+        "name": stored["target"],
+        "task": format_1.task_of(classes),
+        "calibration": format_1.calibration_of(classes, stored["calibration"]),
+    }
+    if features["recipe"] is None:
+        features = features | {"encoder": from_format_1(features["encoder"])}
+    architecture = stored["architecture"] | {"centred": find_task(target["task"]["kind"]).centred}
+    return stored | {"architecture": architecture, "targets": [target], "features": features}

@@ -13,7 +13,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_jigsaw_mil.export.shading import ATTENTION_SCALES, MAPS, RESEARCH_USE, headline
+from napari_jigsaw_mil.export.shading import ATTENTION_SCALES, MAPS, RESEARCH_USE
 from napari_jigsaw_mil.gui.analyse.overlay import Look
 from napari_jigsaw_mil.gui.forms import memory
 from napari_jigsaw_mil.gui.parts import SMALL, Text, combo, labelled, row, stack, tooltip
@@ -61,7 +61,7 @@ class ResultPanel(QWidget):
     def show_result(
         self, prediction: "Prediction", notes: Sequence[str], *, provisional: bool
     ) -> None:
-        self.headline.say(("Provisional: " if provisional else "") + headline(prediction))
+        self.headline.say(("Provisional: " if provisional else "") + prediction.headline)
         self.warnings.say(" ".join(notes), alert=True)
         likeliest = sorted(
             np.argsort(-prediction.outputs)[: min(_MOST_BARS, len(prediction.classes))]

@@ -13,6 +13,7 @@ from napari_jigsaw_mil.gui.parts import tooltip
 from napari_jigsaw_mil.gui.titles import with_titles
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.review.verdicts import Judged, Reviews
+from napari_jigsaw_mil.tasks.columns import PREDICTION, probability_column
 
 _WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 44, "Label": 54, "Review": 60, "Note": 400}
 _TRAINED_ON = QColor(230, 159, 0, 60)
@@ -109,8 +110,15 @@ class CohortTable(QTableWidget):
         entry = self._entries[number]
         data = entry.row
         name, note = data["slide_id"], with_titles(data.get("note", ""))
-        answer = data.get("prediction", data.get("status"))
-        cells = (name, answer, data.get(f"prob_{answer}"), data.get("label"), entry.review(), note)
+        answer = data.get(PREDICTION, data.get("status"))
+        cells = (
+            name,
+            answer,
+            data.get(probability_column(str(answer))),
+            data.get("label"),
+            entry.review(),
+            note,
+        )
         for column, value in enumerate(cells):
             item = QTableWidgetItem()
             shown = float(f"{value:.3g}") if isinstance(value, float) else value

@@ -55,7 +55,7 @@ class RunPanel(QWidget):
             self.runs = [result]
         else:
             self.runs = [result.runs[name] for name in result.table["model"]]
-            self.ranking.say(_ranking(result.table))
+            self.ranking.say(_ranking(result.table, self.runs[0].metrics))
         self._comparison.setVisible(compared)
         self.trained.clear()
         self.trained.addItems([run.metrics["model"] for run in self.runs])
@@ -64,11 +64,10 @@ class RunPanel(QWidget):
     def _show_run(self, index: int) -> None:
         if index < 0:
             return
-        from napari_jigsaw_mil.evaluation import plots
-        from napari_jigsaw_mil.export.report import metric_rows
+        from napari_jigsaw_mil.export.report import metric_rows, task_of
 
         run = self._run
-        metrics, classes = run.metrics, run.metrics["classes"]
+        metrics = run.metrics
         title = f"{metrics['evaluated_on'].capitalize()}, with 95% intervals:"
         lines = ["  ".join(row) for row in metric_rows(metrics) if row[0] not in _IN_REPORT_ONLY]
         self.metrics.say("\n".join([title, *lines]))
@@ -80,9 +79,8 @@ class RunPanel(QWidget):
         self.place.setToolTip(parts.tooltip(str(run.folder)))
         for widget in (self.use_button, self.review_button):
             widget.setEnabled(run.model_path.exists())
-        draw = plots.roc if classes else plots.scatter
-        if run.scored:
-            self.chart.plot(partial(draw, scored=run.scored, classes=classes))
+        if run.held_out:
+            self.chart.plot(partial(task_of(metrics).plots[0], held_out=run.held_out))
 
     def _open_report(self) -> None:
         self._browse(self._run.folder / "report.html")
@@ -103,10 +101,10 @@ class RunPanel(QWidget):
         open_dock(self.viewer, "Cohort").open_run(self._run.folder)
 
 
-def _ranking(table: Any) -> str:
+def _ranking(table: Any, metrics: dict[str, Any]) -> str:
     from napari_jigsaw_mil.export.report import headline_metric
 
-    metric, title = headline_metric(table)
+    metric, title = headline_metric(metrics)
     best, *others = table.to_dict("records")
     lines = [
         f"{title}, and its difference from the highest:",

@@ -1,0 +1,1 @@
+"""What is predicted. Each kind of task has one file, which answers for it."""
