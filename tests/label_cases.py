@@ -48,7 +48,7 @@ def join(folder, names, labels=None, slide_table=None, model=(None, None), **opt
 
 
 def labels_of(*arguments, **options):
-    return [member.label for member in join(*arguments, **options).sources]
+    return [source.label for source in join(*arguments, **options).sources]
 
 
 def question(*arguments, **options):

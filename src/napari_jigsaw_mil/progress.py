@@ -44,6 +44,21 @@ class Progress:
     ----------
     listener
         Called from a working thread with each `Step`, `Note` and partial result.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> table = jm.extract("sample_data/new", "features", progress=jm.Progress.in_lines())
+    Slides: 1/2
+    Slides: 2/2
+
+    Any thread can stop the work:
+
+    >>> progress = jm.Progress()
+    >>> progress.cancel()
+    >>> jm.extract("sample_data/slides", "more_features", progress=progress)
+    Traceback (most recent call last):
+    napari_jigsaw_mil.errors.Cancelled
     """
 
     def __init__(self, listener: Callable[[object], None] | None = None) -> None:

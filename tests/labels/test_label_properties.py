@@ -53,7 +53,7 @@ class Study:
     def check(self, labelled):
         found = dict(zip(self.slides, labelled.sources, strict=True))
         assert {name: m.label for name, m in found.items()} == {n: self.labels[n] for n in found}
-        pairs = {(self.people[name], member.patient) for name, member in found.items()}
+        pairs = {(self.people[name], source.patient) for name, source in found.items()}
         assert len(pairs) == len({true for true, _ in pairs}) == len({name for _, name in pairs})
 
 
@@ -109,12 +109,12 @@ def test_slides_are_one_patient_exactly_where_identifiers_chain_them(tmp_path_fa
             groups = [group for group in groups if group not in linked] + [set().union(*linked)]
     labels = [[name, ids["patient"][name], ids["MRN"][name], "a"] for name in names]
     slides = [[name, ids["case"][name]] for name in names]
-    members = join(
+    sources = join(
         tmp_path_factory.getbasetemp(),
         names,
         as_text([["slide", "patient", "MRN", "label"], *rng.sample(labels, len(names))]),
         as_text([["slide", "case"], *slides]),
     ).sources
-    for member in members:
-        same = {m.slide_id for m in members if m.patient_id == member.patient_id}
+    for source in sources:
+        same = {s.slide_id for s in sources if s.patient_id == source.patient_id}
         assert same in groups

@@ -11,6 +11,7 @@ from napari_jigsaw_mil.labels.readers import ClassReader
 from napari_jigsaw_mil.runs.load_cohort import label_for_training
 from napari_jigsaw_mil.settings import Labelling
 from napari_jigsaw_mil.tables import table as tables
+from napari_jigsaw_mil.tables.table_files import read_sheets
 
 CLEAN = "slide,patient,grade\ns1,p1,élevé\ns2,p1,bas\ns3,p2,élevé\n"
 EXPECTED = {"s1": ("élevé", "p1"), "s2": ("bas", "p1"), "s3": ("élevé", "p2")}
@@ -95,7 +96,7 @@ def test_a_table_without_a_header_loses_no_row(slides):
 @pytest.mark.parametrize("header", ["slide,label\n", "slide,label\nabsent,case\n", ""])
 def test_a_label_that_reads_like_a_heading_is_not_one(slides, header):
     labelled = label(slides, header + "s1,case\ns2,control\ns3,case\n")
-    assert [member.label for member in labelled.sources] == ["case", "control", "case"]
+    assert [source.label for source in labelled.sources] == ["case", "control", "case"]
 
 
 def test_ids_and_the_class_none_stay_text(tmp_path):
@@ -252,9 +253,10 @@ def test_real_tables_load(data, tmp_path, name, id_column, options, classes):
     if "stamp" in name:
         listed = data / "tables" / "stamp_TCGA-CRC-DX_SLIDE.csv"
         options = {**options, "slide_table": listed}
-    ids = {name.removesuffix(".tif") for name in tables.read_table(listed).columns[id_column]}
+    table = tables.make_table(*tables.table_sheets(read_sheets(listed)))
+    ids = {name.removesuffix(".tif") for name in table.columns[id_column]}
     sources = [Source(name, tmp_path / f"{name}.svs") for name in sorted(ids)]
     labelled = label_slides(sources, Labelling(labels=path, **options), LabelSearch(ClassReader()))
-    labels = [member.label for member in labelled.sources if member.label]
+    labels = [source.label for source in labelled.sources if source.label]
     assert name_classes(labels) == classes
     assert len(labels) > 0.7 * len(sources)

@@ -48,8 +48,8 @@ def test_the_id_column_may_be_that_of_the_points_alone(tmp_path):
     (points := tmp_path / "points.csv").write_text("id,image,x,y\n1,2,1,2\n2,1,2,1")
     labels = "slide,label\n1,a\n2,b"
     assert question(tmp_path, "1 2", labels, points=points) == ("id_column", ("id", "image"))
-    members = join(tmp_path, "1 2", labels, points=points, id_column="image").sources
-    assert [member.points for member in members] == [((2, 1),), ((1, 2),)]
+    sources = join(tmp_path, "1 2", labels, points=points, id_column="image").sources
+    assert [source.points for source in sources] == [((2, 1),), ((1, 2),)]
 
 
 def test_a_counter_in_a_table_of_patients_is_not_taken_for_slides(tmp_path):
@@ -74,7 +74,7 @@ def test_a_counter_in_a_table_of_patients_is_not_taken_for_slides(tmp_path):
 def test_a_row_does_not_label_a_namesake_in_another_folder(tmp_path, slides, rows, suffix):
     table = "slide,label\n{},a\n{},b\n".format(*rows.split())
     labelled = join(tmp_path, [name + suffix for name in slides.split()], table)
-    assert [member.label for member in labelled.sources] == ["a", None]
+    assert [source.label for source in labelled.sources] == ["a", None]
     assert "row 3 names a slide of this name in another folder" in labelled.sources[1].label_from
     assert "1 rows of labels.csv match no slide" in labelled.notes[1]
     assert "/scans" not in labelled.notes[1]
@@ -103,10 +103,10 @@ def test_a_patients_label_is_not_that_of_their_normal_tissue(tmp_path):
     names = [f"TCGA-AB-1234-{code}A-01-TS1" for code in ("01", "06", "10", "11", "19")]
     slides = "\n".join(["slide,patient", *(f"{name},TCGA-AB-1234" for name in names)])
     for slide_table in (None, slides):
-        members = join(tmp_path, names, "patient,label\nTCGA-AB-1234,MSI", slide_table).sources
-        assert [member.label for member in members] == ["MSI", "MSI", None, None, None]
-        assert {member.patient for member in members} == {"TCGA-AB-1234"}
-        assert "normal tissue" in members[3].label_from
+        sources = join(tmp_path, names, "patient,label\nTCGA-AB-1234,MSI", slide_table).sources
+        assert [source.label for source in sources] == ["MSI", "MSI", None, None, None]
+        assert {source.patient for source in sources} == {"TCGA-AB-1234"}
+        assert "normal tissue" in sources[3].label_from
     assert labels_of(tmp_path, names[3:4], f"slide,label\n{names[3]},normal") == ["normal"]
 
 
@@ -115,8 +115,8 @@ def test_a_patients_label_is_not_that_of_their_normal_tissue(tmp_path):
     ["Unknown", "Not Performed", "n.a.", "N.D.", "not_done", "[Not Reported]", "--", "pending"],
 )
 def test_a_word_for_not_known_is_no_label(tmp_path, word):
-    members = join(tmp_path, "s1 s2 s3", f"slide,label\ns1,1\ns2,{word}").sources
-    assert [(member.label, member.label_from) for member in members] == [
+    sources = join(tmp_path, "s1 s2 s3", f"slide,label\ns1,1\ns2,{word}").sources
+    assert [(source.label, source.label_from) for source in sources] == [
         ("1", "column 'label' of labels.csv, row 2"),
         (None, f"{word!r} in column 'label' of labels.csv, row 3"),
         (None, "not in labels.csv"),
@@ -127,9 +127,9 @@ def test_a_word_for_not_known_is_no_label(tmp_path, word):
 def test_classes_picks_among_the_labels_of_a_table(tmp_path):
     slides, table = "s1 s2 s3 s4", "slide,HER2\ns1,Positive\ns2,Negative\ns3,Equivocal\ns4,Unknown"
     assert "'Equivocal' counts as a class" in join(tmp_path, slides, table).notes[-1]
-    members = join(tmp_path, slides, table, classes="negative, positive").sources
-    assert [member.label for member in members] == ["Positive", "Negative", None, None]
-    assert members[2].label_from.startswith("not among --classes")
+    sources = join(tmp_path, slides, table, classes="negative, positive").sources
+    assert [source.label for source in sources] == ["Positive", "Negative", None, None]
+    assert sources[2].label_from.startswith("not among --classes")
     kept = labels_of(tmp_path, slides, table, classes=["Positive", "Unknown"])
     assert kept == ["Positive", None, None, "Unknown"]
     with pytest.raises(JigsawError, match="'Postive', which is not among the labels"):
@@ -139,9 +139,9 @@ def test_classes_picks_among_the_labels_of_a_table(tmp_path):
 def test_classes_picks_among_folders(tmp_path):
     slides = "a/1 b/2 c/3 unknown/4"
     assert labels_of(tmp_path, slides) == ["a", "b", "c", None]
-    members = join(tmp_path, slides, classes="a,c").sources
-    assert [member.label for member in members] == ["a", None, "c", None]
-    assert members[0].label_from == "folder 'a'"
+    sources = join(tmp_path, slides, classes="a,c").sources
+    assert [source.label for source in sources] == ["a", None, "c", None]
+    assert sources[0].label_from == "folder 'a'"
 
 
 @pytest.mark.parametrize("model", [("label", ("no", "yes")), (None, ("no", "yes")), ("size", ())])

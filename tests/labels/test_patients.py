@@ -3,7 +3,7 @@ from label_cases import join, question
 
 
 def patients_of(*arguments, **options):
-    return [member.patient for member in join(*arguments, **options).sources]
+    return [source.patient for source in join(*arguments, **options).sources]
 
 
 @pytest.mark.parametrize(
@@ -28,12 +28,12 @@ def test_facts_about_patients_do_not_link_them(tmp_path, header):
 @pytest.mark.parametrize("options", [{}, {"patient_column": "patient"}])
 def test_every_column_links_slides(tmp_path, options):
     table = "slide,patient,MRN,label\ns1,p,1,a\ns2,p,2,a\ns3,q,2,a\ns4,,1,a\ns5,r,3,b"
-    members = join(tmp_path, "s1 s2 s3 s4 s5", table, **options).sources
-    assert len({member.patient for member in members[:4]}) == 1
-    assert members[4].patient != members[0].patient
-    assert set.intersection(*(set(member.links) for member in members[:4]))
-    assert not set(members[4].links) & set(members[0].links)
-    assert members[3].patient_from == "column 'MRN' of labels.csv"
+    sources = join(tmp_path, "s1 s2 s3 s4 s5", table, **options).sources
+    assert len({source.patient for source in sources[:4]}) == 1
+    assert sources[4].patient != sources[0].patient
+    assert set.intersection(*(set(source.links) for source in sources[:4]))
+    assert not set(sources[4].links) & set(sources[0].links)
+    assert sources[3].patient_from == "column 'MRN' of labels.csv"
 
 
 def test_a_case_in_one_table_does_not_replace_the_patient_in_the_other(tmp_path):
@@ -43,8 +43,8 @@ def test_a_case_in_one_table_does_not_replace_the_patient_in_the_other(tmp_path)
 
 def test_labels_may_be_listed_by_any_identifier_of_the_slide_table(tmp_path):
     slides = "slide,patient,case\ns1,1,2\ns2,1,3\ns3,2,1"
-    members = join(tmp_path, "s1 s2 s3", "Case No,label\n1,a\n2,b\n3,c", slides).sources
-    assert [(m.label, m.patient) for m in members] == [("b", "1"), ("c", "1"), ("a", "2")]
+    sources = join(tmp_path, "s1 s2 s3", "Case No,label\n1,a\n2,b\n3,c", slides).sources
+    assert [(s.label, s.patient) for s in sources] == [("b", "1"), ("c", "1"), ("a", "2")]
 
 
 def test_rows_without_a_slide_or_a_label_still_link(tmp_path):
@@ -74,7 +74,7 @@ def test_unknown_patients_are_not_one_patient(tmp_path):
 @pytest.mark.parametrize("other", ["batch", "case"])
 def test_cells_that_were_merged_before_export_keep_slides_together(tmp_path, other):
     table = f"slide,patient,{other},label\ns1,p,1,a\ns2,,2,a\ns3,q,3,b\ns4,,4,b"
-    links = [set(member.links) for member in join(tmp_path, "s1 s2 s3 s4", table).sources]
+    links = [set(source.links) for source in join(tmp_path, "s1 s2 s3 s4", table).sources]
     assert links[0] & links[1]
     assert links[2] & links[3]
     assert not (links[0] | links[1]) & (links[2] | links[3])

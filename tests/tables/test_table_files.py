@@ -27,7 +27,7 @@ def rewrite_sheet(path, old, new):
 def test_a_hidden_sheet_is_read_only_when_named(tmp_path):
     book = write_book(tmp_path / "t.xlsx", {"Old": OLD, "Cases": NEW}, hidden=["Old"])
     labelled = join(tmp_path, SLIDES, book)
-    assert [member.label for member in labelled.sources] == ["a", "b"]
+    assert [source.label for source in labelled.sources] == ["a", "b"]
     assert labelled.sources[1].label_from == "column 'label' of t.xlsx, sheet 'Cases', row 3"
     assert "Labels come from the column 'label' of t.xlsx, sheet 'Cases'." in labelled.notes
     assert labels_of(tmp_path, SLIDES, book, sheet="old") == ["b", "a"]
@@ -67,9 +67,9 @@ def test_the_columns_on_offer_follow_the_sheet_and_the_encoding(tmp_path):
 def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
     rows = "Study,,\nslide,patient,label\ns1,p,a\ns2,,\ns3,q,b\ns4,,a\ns5,r,"
     book = write_book(tmp_path / "t.xlsx", {"S": rows}, merged=["A1:C1", "B3:B4", "C3:C4", "B5:B6"])
-    members = join(tmp_path, "s1 s2 s3 s4 s5", book).sources
-    assert [m.patient for m in members] == ["p", "p", "q", "q", "r"]
-    assert [m.label for m in members] == ["a", "a", "b", "a", None]
+    sources = join(tmp_path, "s1 s2 s3 s4 s5", book).sources
+    assert [s.patient for s in sources] == ["p", "p", "q", "q", "r"]
+    assert [s.label for s in sources] == ["a", "a", "b", "a", None]
 
 
 @pytest.mark.parametrize(
@@ -182,10 +182,10 @@ def test_classes_in_another_encoding_are_asked_about_and_then_read(tmp_path, enc
 )
 def test_western_classes_are_read_with_a_note_that_shows_one(tmp_path, classes):
     labelled = join(tmp_path, SLIDES, table_in("cp1252", classes))
-    assert [member.label for member in labelled.sources] == classes
+    assert [source.label for source in labelled.sources] == classes
     assert f"read as Windows-1252, which gives {classes[0]!r}" in labelled.notes[-1]
     unicode = join(tmp_path, SLIDES, table_in("utf-8", classes))
-    assert [member.label for member in unicode.sources] == classes
+    assert [source.label for source in unicode.sources] == classes
     assert "1252" not in " ".join(unicode.notes)
 
 

@@ -12,7 +12,7 @@ from napari_jigsaw_mil.scene import Scene
 from napari_jigsaw_mil.slides.arrays import array_levels
 from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.slide import Slide
-from napari_jigsaw_mil.tiling.masks import grown, shrunk
+from napari_jigsaw_mil.tiling.morphology import dilate, erode
 from napari_jigsaw_mil.tiling.stain import fit_normaliser
 from napari_jigsaw_mil.tiling.tiles import Lattice, detect_tissue, reading_order, tiles_on
 
@@ -287,8 +287,8 @@ def test_each_scene_is_tiled_as_it_would_be_alone():
 @given(st.integers(0, 999), st.integers(1, 3))
 def test_growing_and_shrinking_a_mask_equal_scipys_filters(seed, reach):
     mask = np.random.default_rng(seed).random((12, 17)) < 0.05
-    assert np.array_equal(grown(mask, reach), ndimage.maximum_filter(mask, 2 * reach + 1))
-    assert np.array_equal(shrunk(~mask, reach), ndimage.minimum_filter(~mask, 2 * reach + 1))
+    assert np.array_equal(dilate(mask, reach), ndimage.maximum_filter(mask, 2 * reach + 1))
+    assert np.array_equal(erode(~mask, reach), ndimage.minimum_filter(~mask, 2 * reach + 1))
 
 
 def test_real_tissue_keeps_its_tiles_in_another_stain_or_light(data):

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, takewhile
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import platformdirs
 
@@ -29,23 +30,39 @@ _HASHED_WHOLE = 64 * 2**20
 _OURS = re.compile(r"[0-9a-f]{32}(-[0-9a-f]+)?\.(h5|json)|\.[0-9a-f]{32}\.partial")
 
 
+class _FileState(NamedTuple):
+    """While these stay the same, a file need not be hashed again."""
+
+    path: Path
+    size: int
+    modified_ns: int
+    status_changed_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        status = path.stat()
+        return cls(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 def fingerprint(path: Path) -> str:
     """Identify a slide by its content. Past 64 MB: by size, time of change and 64 samples."""
-    members = sorted({*([] if path.is_dir() else [path]), *formats.slide_parts(path)})
-    statuses = {member: member.stat() for member in members}
-    return _hash(tuple((m, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for m, s in statuses.items()))
+    paths = set(formats.slide_parts(path))
+    if not path.is_dir():
+        paths.add(path)
+    return _hash(tuple(map(_FileState.of, sorted(paths))))
 
 
 @lru_cache(16_384)
-def _hash(members: tuple[tuple[Path, int, int, int], ...]) -> str:
-    paths, sizes, changed, _ = zip(*members, strict=True)
+def _hash(states: tuple[_FileState, ...]) -> str:
+    paths, sizes, changed, _ = zip(*states, strict=True)
     hashed = hashlib.sha256(str(list(sizes)).encode())
     if sum(sizes) <= _HASHED_WHOLE:
         for path in paths:
             hashed.update(path.read_bytes())
         return hashed.hexdigest()[:32]
     hashed.update(str(changed).encode())
-    with paths[sizes.index(size := max(sizes))].open("rb") as file:
+    size = max(sizes)
+    with paths[sizes.index(size)].open("rb") as file:
         for offset in range(0, size, size // 64 + 1):
             file.seek(offset)
             hashed.update(file.read(16_384))

@@ -40,7 +40,7 @@ class Partial:
     bag: Callable[[], Bag]
 
 
-class _Tiles:
+class _TileFeatures:
     """The features of a slide's tiles, filled in any order. ``detected`` is before any edit."""
 
     def __init__(
@@ -58,26 +58,35 @@ class _Tiles:
         self._features[rows], self.done[rows] = features, True
 
     def restore(self, piece: Bag) -> None:
-        ours, theirs = (np.asarray(c) @ (1, 2**32) for c in (self.coords, piece.coords))
-        order = theirs.argsort()
-        found = order[np.searchsorted(theirs[order], ours).clip(max=len(order) - 1)]
-        rows = np.flatnonzero(theirs[found] == ours)
-        self.put(rows, piece.features[found[rows]])
+        """Take the features of those tiles of a cached piece that are also ours."""
+        ours, theirs = _position_keys(self.coords), _position_keys(np.asarray(piece.coords))
+        _, rows, their_rows = np.intersect1d(ours, theirs, return_indices=True)
+        self.put(rows, piece.features[their_rows])
 
     def bag(self, rows: np.ndarray | None = None) -> Bag:
         whole = Bag(
-            self._features, self.coords, self.lattice.size, self.lattice.step, self._provenance
+            features=self._features,
+            coords=self.coords,
+            tile_size=self.lattice.size,
+            step=self.lattice.step,
+            provenance=self._provenance,
         )
         rows = self.done if rows is None else rows
         return whole if rows.all() else whole.subset(rows)
 
 
-def features_key(scan: SlideTiler, recipe: Recipe) -> str:
+def _position_keys(coords: Coords) -> np.ndarray:
+    """Return one number for each (x, y), by which positions can be compared."""
+    x, y = coords.astype(np.int64).T
+    return y * 2**32 + x
+
+
+def features_key(tiler: SlideTiler, recipe: Recipe) -> str:
     """Return the name of a slide's features in the cache."""
-    content = (
-        digest(scan.content, scan.points) if recipe.tiling.tissue == "points" else scan.content
-    )
-    return cache_key(content, scan.mpp, _as_run_today(recipe), arithmetic(recipe, scan.runtime))
+    content = tiler.content
+    if recipe.tiling.tissue == "points":
+        content = digest(content, tiler.points)
+    return cache_key(content, tiler.mpp, _as_run_today(recipe), arithmetic(recipe, tiler.runtime))
 
 
 def _as_run_today(recipe: Recipe) -> Recipe:
@@ -89,7 +98,7 @@ def _as_run_today(recipe: Recipe) -> Recipe:
 
 
 def encode_slide(
-    scan: SlideTiler,
+    tiler: SlideTiler,
     recipe: Recipe,
     progress: Progress,
     edit: MaskEdit | None = None,
@@ -101,16 +110,16 @@ def encode_slide(
     tiles are encoded coarse to fine and it is called after each batch.
     """
     recipe = _as_run_today(recipe)
-    key = features_key(scan, recipe)
-    if edit is None and (finished := scan.cache.finished(key)):
-        return _with_scale_note(finished, scan)
-    tiles = _lay_tiles(scan, recipe, progress, edit)
-    for piece in scan.cache.pieces(key):
+    key = features_key(tiler, recipe)
+    if edit is None and (finished := tiler.cache.finished(key)):
+        return _with_scale_note(finished, tiler)
+    tiles = _lay_tiles(tiler, recipe, progress, edit)
+    for piece in tiler.cache.pieces(key):
         tiles.restore(piece)
 
     def save() -> None:
         if tiles.unsaved.any():
-            scan.cache.add_piece(key, tiles.bag(tiles.unsaved))
+            tiler.cache.add_piece(key, tiles.bag(tiles.unsaved))
             tiles.unsaved = np.zeros_like(tiles.done)
 
     total = len(tiles.coords)
@@ -118,14 +127,14 @@ def encode_slide(
     missing = order[~tiles.done[order]]
     done, damaged, saved_at = total - len(missing), 0, time.monotonic()
     try:
-        with closing(_batches(scan, recipe, tiles, missing)) as batches:
+        with closing(_batches(tiler, recipe, tiles, missing)) as batches:
             for asked, rows, features in batches:
                 if features is not None:
                     tiles.put(rows, features)
                     tiles.unsaved[rows] = True
                 done, damaged = done + asked, damaged + asked - len(rows)
-                _check_damage(scan.slide.name, damaged, total)
-                progress.step(f"Encoding {scan.name}", done, total, counts_tiles=True)
+                _check_damage(tiler.slide.name, damaged, total)
+                progress.step(f"Encoding {tiler.name}", done, total, counts_tiles=True)
                 if watch and done > damaged:
                     watch(Partial(tiles.coords, done, tiles.bag))
                 if time.monotonic() - saved_at > SAVE_EVERY_S:
@@ -134,24 +143,24 @@ def encode_slide(
         bag = tiles.bag()
         bag = replace(bag, provenance=replace(bag.provenance, damaged_tiles=damaged))
         if edit is None:
-            scan.cache.finish(key, bag)
+            tiler.cache.finish(key, bag)
             tiles.unsaved[:] = False
-        return _with_scale_note(bag, scan)
+        return _with_scale_note(bag, tiler)
     finally:
         save()
 
 
-def _with_scale_note(bag: Bag, scan: SlideTiler) -> Bag:
+def _with_scale_note(bag: Bag, tiler: SlideTiler) -> Bag:
     """The note follows from today's options, so it is never cached."""
-    return replace(bag, provenance=replace(bag.provenance, scale_note=scan.scale_note))
+    return replace(bag, provenance=replace(bag.provenance, scale_note=tiler.scale_note))
 
 
 def _lay_tiles(
-    scan: SlideTiler, recipe: Recipe, progress: Progress, edit: MaskEdit | None
-) -> _Tiles:
-    tiling, slide = recipe.tiling, scan.slide
-    lattice, tissue = scan.tissue(tiling, progress)
-    coords = detected = scan.tiles(tiling, progress)
+    tiler: SlideTiler, recipe: Recipe, progress: Progress, edit: MaskEdit | None
+) -> _TileFeatures:
+    tiling, slide = recipe.tiling, tiler.slide
+    lattice, tissue = tiler.tissue(tiling, progress)
+    coords = detected = tiler.tiles(tiling, progress)
     if edit and tiling.tissue == "points":
         coords = coords[replace(tissue, mask=edit(tissue)).covers(coords + lattice.size / 2)]
     elif edit:
@@ -162,9 +171,11 @@ def _lay_tiles(
         if tissue.ink.any() and not edit:
             advice = " What looks like marker was left out; --tissue with-ink keeps it."
         raise NoTissueError(f"No tissue was found in {where}.{advice}")
-    tile_um = scan.mpp and lattice.size * scan.mpp
-    provenance = Provenance(recipe, tiling.encoder, tile_um, marker_share=tissue.marker_share)
-    return _Tiles(coords, detected, lattice, scan.describe(provenance))
+    tile_um = tiler.mpp and lattice.size * tiler.mpp
+    provenance = Provenance(
+        recipe=recipe, encoder=tiling.encoder, tile_um=tile_um, marker_share=tissue.marker_share
+    )
+    return _TileFeatures(coords, detected, lattice, tiler.describe(provenance))
 
 
 def _check_damage(name: str, damaged: int, total: int) -> None:
@@ -176,12 +187,12 @@ def _check_damage(name: str, damaged: int, total: int) -> None:
 
 
 def _batches(
-    scan: SlideTiler, recipe: Recipe, tiles: _Tiles, missing: np.ndarray
+    tiler: SlideTiler, recipe: Recipe, tiles: _TileFeatures, missing: np.ndarray
 ) -> Generator[tuple[int, np.ndarray, np.ndarray | None], None, None]:
     """Yield how many tiles were asked for, the rows that could be read, and their features."""
     if not len(missing):
         return
-    encoder, slide = load_encoder(recipe, scan.runtime), scan.slide
+    encoder, slide = load_encoder(recipe, tiler.runtime), tiler.slide
     lattice, coords = tiles.lattice, tiles.coords
 
     def read(x: int, y: int) -> Pixels | None:
@@ -194,8 +205,8 @@ def _batches(
     if recipe.tiling.stain != "none":
         # On the tissue as it was found, so that an edit does not change the other tiles.
         detected = tiles.detected if len(tiles.detected) else coords
-        spread_out = detected[:: len(detected) // _STAIN_SAMPLE_TILES + 1].tolist()
-        sample = [tile[::3, ::3] for x, y in spread_out if (tile := read(x, y)) is not None]
+        sampled = detected[:: len(detected) // _STAIN_SAMPLE_TILES + 1].tolist()
+        sample = [tile[::3, ::3] for x, y in sampled if (tile := read(x, y)) is not None]
         normalise = fit_normaliser(slide.name, recipe.tiling.stain, np.concatenate(sample))
 
     def encode(rows: np.ndarray) -> tuple[int, np.ndarray, np.ndarray | None]:

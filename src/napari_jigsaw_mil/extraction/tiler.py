@@ -45,12 +45,12 @@ class SlideTiler:
     def of(cls, source: Source, runtime: Runtime) -> Self:
         formats.refuse_unreadable(source.path)
         return cls(
-            source.slide_id,
-            fingerprint(source.path),
-            partial(open_slide, source.path),
-            runtime,
-            source.mpp,
-            source.points,
+            name=source.slide_id,
+            content=fingerprint(source.path),
+            opener=partial(open_slide, source.path),
+            runtime=runtime,
+            stated_mpp=source.mpp,
+            points=source.points,
         )
 
     def __enter__(self) -> Self:
@@ -115,10 +115,8 @@ class SlideTiler:
         """Return the slide's lattice and its tissue as detected."""
         if tiling not in self._found:
             lattice = lattice_for(self.slide, tiling, self.mpp)
-            self._found[tiling] = (
-                lattice,
-                detect_tissue(self.slide, lattice, tiling.tissue, progress),
-            )
+            tissue = detect_tissue(self.slide, lattice, tiling.tissue, progress)
+            self._found[tiling] = lattice, tissue
         return self._found[tiling]
 
     def tiles(self, tiling: Tiling, progress: Progress) -> Coords:

@@ -74,6 +74,16 @@ class Bag:
         Level-0 pixels, unless another tool's file says otherwise: see `on_slide`.
     slide_index
         (N,), where the bag spans several slides.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import napari_jigsaw_mil as jm
+    >>> coords = np.array([[0, 0], [224, 0], [0, 224]])
+    >>> bag = jm.Bag(np.ones((3, 512), np.float32), coords, tile_size=224)
+    >>> top_row = bag.subset(bag.coords[:, 1] == 0)
+    >>> len(bag), len(top_row)
+    (3, 2)
     """
 
     features: np.ndarray
@@ -98,11 +108,12 @@ class Bag:
         return np.column_stack([slide, grid[:, ::-1]])
 
     def descriptors(self) -> np.ndarray:
-        """Return the features; for a bag of pixels, each tile's RGB means and spreads."""
+        """Return the features; for a bag of pixels, each tile's RGB mean and std."""
         if self.features.dtype != np.uint8:
             return self.features
         pixels = self.features.reshape(len(self), -1, 3)
-        sample = pixels[:, :: pixels.shape[1] // 256 | 1].astype(np.float32)
+        stride = pixels.shape[1] // 256 | 1  # Odd, so that it does not stay in a few columns.
+        sample = pixels[:, ::stride].astype(np.float32)
         return np.hstack([sample.mean(1), sample.std(1)])
 
     def subset(self, keep: np.ndarray) -> "Bag":
@@ -164,7 +175,15 @@ def join_bags(bags: Sequence[Bag]) -> Bag:
     if len(bags) == 1:
         return bags[0]
     cells = [bag.cells for bag in bags if bag.cells is not None]
-    coords = np.concatenate(cells)[:, :0:-1] if len(cells) == len(bags) else None
-    index = np.repeat(np.arange(len(bags)), [len(bag) for bag in bags])
-    features = np.concatenate([bag.features for bag in bags])
-    return Bag(features, coords, None, 1, bags[0].provenance, "resampled", index)
+    coords = None
+    if len(cells) == len(bags):
+        _, rows, columns = np.concatenate(cells).T
+        coords = np.column_stack([columns, rows])
+    return Bag(
+        features=np.concatenate([bag.features for bag in bags]),
+        coords=coords,
+        step=1,
+        provenance=bags[0].provenance,
+        unit="resampled",
+        slide_index=np.repeat(np.arange(len(bags)), [len(bag) for bag in bags]),
+    )

@@ -54,6 +54,24 @@ def read_features(path: files.StrPath) -> Bag:
     """Read a feature file of ours, or of CLAM, TRIDENT, STAMP, Slideflow or TIAToolbox.
 
     Nothing in the file is run, and no file that it points to is opened.
+
+    Parameters
+    ----------
+    path
+        An ``.h5`` or ``.pt`` file, or a Zarr folder.
+
+    Returns
+    -------
+    Bag
+        With (N, D) ``features``, and (N, 2) ``coords`` where the file has them.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> table = jm.extract("sample_data/new/synthetic_52.tiff", "features")
+    >>> bag = jm.read_features("features/synthetic_52.h5")
+    >>> bag.features.shape[1], bag.tile_size, bag.provenance.encoder
+    (512, 224, 'resnet18')
     """
     formats.refuse_unreadable(path := Path(path))
     try:
@@ -85,7 +103,7 @@ def _read_ours(path: Path, file: h5py.File) -> Bag:
     provenance = Provenance.from_dict(json.loads(file.attrs["provenance"]))
     features, coords = (stored_array(path, file, name) for name in ("features", "coords"))
     size, step = (int(file["coords"].attrs[key]) for key in ("patch_size_level0", "step_level0"))
-    return Bag(features, coords, size, step, provenance)
+    return Bag(features, coords, tile_size=size, step=step, provenance=provenance)
 
 
 def _checked(name: str, bag: Bag) -> Bag:

@@ -32,18 +32,15 @@ def read_hdf5(path: Path, file: h5py.File) -> Bag:
         return _stamp(path, file, features, coords)
     described = dict(file["coords"].attrs) if coords is not None else {}
     encoder, tile_um = _text(file[name].attrs.get("encoder")), None
-    if (
-        not encoder
-        and path.parent.name.startswith("features_")
-        and "patch_size_level0" in described
-    ):
+    is_tridents = path.parent.name.startswith("features_") and "patch_size_level0" in described
+    if is_tridents and not encoder:
         encoder = path.parent.name.removeprefix("features_")
     if (power := described.get("target_magnification")) and "patch_size" in described:
         # TRIDENT's magnifications are buckets: 20x stands for about 0.5 µm/px.
         tile_um = 10 * float(described["patch_size"]) / float(power)
     size = _level_0_size(described) or _level_0_size(_clam_patches(path))
     provenance = Provenance(encoder=from_trident(encoder), tile_um=tile_um)
-    return Bag(features, coords, size, None, provenance)
+    return Bag(features, coords, tile_size=size, provenance=provenance)
 
 
 def _level_0_size(attributes: Mapping[str, Any]) -> int | None:
@@ -77,7 +74,13 @@ def _stamp(path: Path, file: h5py.File, features: np.ndarray, coords: np.ndarray
     tile_um = float(size) if size else None
     provenance = Provenance(encoder=_text(file.attrs.get("extractor")), tile_um=tile_um)
     ordered = "unit" in file.attrs or "tile_size_um" in file.attrs
-    return Bag(features, coords, tile_um, None, provenance, "um" if ordered else "um-either-order")
+    return Bag(
+        features,
+        coords,
+        tile_size=tile_um,
+        provenance=provenance,
+        unit="um" if ordered else "um-either-order",
+    )
 
 
 def read_tensor(path: Path) -> Bag:
@@ -118,7 +121,8 @@ def read_toolbox_zarr(path: Path) -> Bag:
     boxes = whole_array(path, group["coordinates"]) if "coordinates" in group else np.zeros((1, 4))
     if not boxes[:, :2].any() and len(features) > 1:  # Patch mode records no positions.
         return Bag(features)
-    return Bag(features, boxes[:, :2], int(boxes[0, 2] - boxes[0, 0]), unit="resampled")
+    left, right = boxes[0, 0], boxes[0, 2]
+    return Bag(features, boxes[:, :2], tile_size=int(right - left), unit="resampled")
 
 
 def _text(value: Any) -> str | None:

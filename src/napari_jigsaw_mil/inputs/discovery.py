@@ -10,7 +10,7 @@ from napari_jigsaw_mil import formats
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.inputs.side_files import side_files
-from napari_jigsaw_mil.inputs.walking import Found, walk
+from napari_jigsaw_mil.inputs.walking import FoundFile, walk
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def take_inventory(inputs: StrPath | Iterable[StrPath]) -> Inventory:
     """Search files and folders recursively. Each slide is listed once."""
     given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     roots = [Path(os.path.abspath(Path(path).expanduser())) for path in given]  # noqa: PTH100
-    everything: dict[Path, Found] = {}
+    everything: dict[Path, FoundFile] = {}
     for root in roots:
         if not (root.exists() or root.is_symlink()):
             raise JigsawError(f"{root} does not exist.")
@@ -123,7 +123,7 @@ def take_inventory(inputs: StrPath | Iterable[StrPath]) -> Inventory:
         )
     return Inventory(
         roots=roots,
-        sources=_named(_paired([_source(found) for found in taken])),
+        sources=_with_slide_ids(_paired([_source(found) for found in taken])),
         parts={found.path: found.parts for found in taken if found.parts},
         passed_over=passed_over,
         images_passed_over=list(beside),
@@ -135,11 +135,11 @@ def discover(inputs: StrPath | Iterable[StrPath]) -> list[Source]:
     return take_inventory(inputs).sources
 
 
-def _source(found: Found) -> Source:
+def _source(found: FoundFile) -> Source:
     folders = found.path.parts[len(found.root.parts) : -1]
     if formats.is_feature_file(found.path):
-        return Source("", None, found.path, folders)
-    return Source("", found.path, None, folders)
+        return Source(slide_id="", slide=None, features=found.path, folders=folders)
+    return Source(slide_id="", slide=found.path, folders=folders)
 
 
 def _paired(sources: list[Source]) -> list[Source]:
@@ -156,29 +156,31 @@ def _paired(sources: list[Source]) -> list[Source]:
     return paired
 
 
-def _named(sources: list[Source]) -> list[Source]:
+def _with_slide_ids(sources: list[Source]) -> list[Source]:
     """Name slides by their stems, adding suffixes and folders only where two would collide."""
     named = []
     for group in _groups(sources, [source.stem for source in sources]):
-        folders = [source.path.parent for source in group]
-        parts = [
-            (*s.path.parent.parts[1:], s.stem if folders.count(s.path.parent) == 1 else s.path.name)
-            for s in group
-        ]
-        for depth in range(1, max(map(len, parts)) + 1):
-            names = ["/".join(part[-depth:]) for part in parts]
-            if len({name.casefold() for name in names}) == len(names):
-                break
-        else:  # They differ by letter case or drive alone.
-            names = [f"{source.stem} ({number})" for number, source in enumerate(group, 1)]
-        named += [
-            replace(source, slide_id=_inert(name))
-            for source, name in zip(group, names, strict=True)
-        ]
+        for source, name in zip(group, _distinct_names(group), strict=True):
+            named.append(replace(source, slide_id=_safe_id(name)))
     return named
 
 
-def _inert(name: str) -> str:
+def _distinct_names(namesakes: list[Source]) -> list[str]:
+    """Return the shortest ends of their paths that tell slides of one stem apart."""
+    folders = [source.path.parent for source in namesakes]
+    paths = []
+    for source, folder in zip(namesakes, folders, strict=True):
+        name = source.stem if folders.count(folder) == 1 else source.path.name
+        paths.append((*folder.parts[1:], name))
+    for depth in range(1, max(map(len, paths)) + 1):
+        names = ["/".join(path[-depth:]) for path in paths]
+        if len({name.casefold() for name in names}) == len(names):
+            return names
+    # They differ by letter case or drive alone.
+    return [f"{source.stem} ({number})" for number, source in enumerate(namesakes, 1)]
+
+
+def _safe_id(name: str) -> str:
     """Keep a name such as ``...svs`` from standing for a parent folder, and make it encodable."""
     parts = name.encode(errors="backslashreplace").decode().split("/")
     return "/".join(part if part.strip(".") else f"_{part}" for part in parts)

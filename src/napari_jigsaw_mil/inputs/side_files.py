@@ -11,7 +11,7 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.features.feature_file import read_notes
 from napari_jigsaw_mil.features.hdf5 import open_hdf5, stored_array
 from napari_jigsaw_mil.files import picture_model
-from napari_jigsaw_mil.inputs.walking import PREVIEW_FACTOR, Found
+from napari_jigsaw_mil.inputs.walking import PREVIEW_FACTOR, FoundFile
 
 # CLAM and TRIDENT keep previews and coordinates in these, beside their features.
 _SIDE_FOLDERS = {"patches", "masks", "stitches", "thumbnails", "contours", "visualization"}
@@ -22,7 +22,7 @@ _STAMP_THUMBNAIL_PX = 512
 Reasons = Iterator[tuple[Path, str]]
 
 
-def side_files(everything: Sequence[Found]) -> dict[Path, str]:
+def side_files(everything: Sequence[FoundFile]) -> dict[Path, str]:
     """Return the files that are not inputs, each with the reason."""
     reasons: dict[Path, str] = {}
     rest = [found for found in everything if found.kind != "other"]
@@ -32,14 +32,14 @@ def side_files(everything: Sequence[Found]) -> dict[Path, str]:
     return reasons
 
 
-def _by_stem(candidates: Sequence[Found]) -> dict[str, list[Found]]:
+def _by_stem(candidates: Sequence[FoundFile]) -> dict[str, list[FoundFile]]:
     groups = defaultdict(list)
     for found in candidates:
         groups[found.stem].append(found)
     return groups
 
 
-def _maps_and_cache(candidates: Sequence[Found]) -> Reasons:
+def _maps_and_cache(candidates: Sequence[FoundFile]) -> Reasons:
     for path in (found.path for found in candidates if found.kind != "unreadable"):
         if is_heatmap(path):
             yield path, "It is a heatmap that jigsaw-mil wrote."
@@ -54,7 +54,7 @@ def is_heatmap(path: Path) -> bool:
     return picture_model(path) is not None or path.with_suffix(".tiles.csv").exists()
 
 
-def _side_folders(candidates: Sequence[Found]) -> Reasons:
+def _side_folders(candidates: Sequence[FoundFile]) -> Reasons:
     """The whole folder goes, as it also holds previews of the slides that gave no features."""
     inside = [found for found in candidates if found.path.parent.name.lower() in _SIDE_FOLDERS]
     elsewhere = {found.stem for found in set(candidates) - set(inside)}
@@ -64,7 +64,7 @@ def _side_folders(candidates: Sequence[Found]) -> Reasons:
             yield found.path, "Its folder holds another tool's previews or tile positions."
 
 
-def _companions(candidates: Sequence[Found]) -> Reasons:
+def _companions(candidates: Sequence[FoundFile]) -> Reasons:
     stems, paths = _by_stem(candidates), {found.path for found in candidates}
     for found in candidates:
         path, suffix = found.path, formats.known_suffix(found.path.name)
@@ -84,22 +84,21 @@ def _companions(candidates: Sequence[Found]) -> Reasons:
             yield path, f"It is a preview of {slides[0].path.name}."
 
 
-def _thumbnails(candidates: Sequence[Found]) -> Reasons:
+def _thumbnails(candidates: Sequence[FoundFile]) -> Reasons:
     """Find the small pictures that STAMP, and others, write with their features."""
     stored = [found for found in candidates if formats.known_suffix(found.path.name) == ".h5"]
     stems = _by_stem(stored)
     one_per_folder = {found.path.parent: found.path for found in stored}
     of_stamp = {folder for folder, path in one_per_folder.items() if _is_stamps(path)}
     for picture in (found for found in candidates if found.is_picture):
-        if picture.path.parent in of_stamp and _edge(picture.path) <= _STAMP_THUMBNAIL_PX:
+        if picture.path.parent in of_stamp and _longer_side(picture.path) <= _STAMP_THUMBNAIL_PX:
             yield picture.path, "It is a thumbnail among STAMP's features."
         elif len(namesakes := stems.get(picture.stem, [])) == 1:
             features = namesakes[0].path
-            if not read_notes(features) and _reach(features) > _edge(picture.path):
-                yield (
-                    picture.path,
-                    f"It is a thumbnail: the tiles of {features.name} lie beyond it.",
-                )
+            is_ours = bool(read_notes(features))
+            if not is_ours and _largest_coordinate(features) > _longer_side(picture.path):
+                reason = f"It is a thumbnail: the tiles of {features.name} lie beyond it."
+                yield picture.path, reason
 
 
 def _is_stamps(path: Path) -> bool:
@@ -108,14 +107,14 @@ def _is_stamps(path: Path) -> bool:
     return False
 
 
-def _reach(path: Path) -> float:
+def _largest_coordinate(path: Path) -> float:
     """Return the largest coordinate of a feature file's tiles."""
     with suppress(OSError, KeyError, ValueError, JigsawError), open_hdf5(path) as file:
         return float(stored_array(path, file, "coords").max())
     return 0.0
 
 
-def _edge(path: Path) -> float:
+def _longer_side(path: Path) -> float:
     """Return a picture's longer side. One that cannot be opened is kept, to be reported."""
     from PIL import Image
 
@@ -124,7 +123,7 @@ def _edge(path: Path) -> float:
     return float("inf")
 
 
-def _extracted(candidates: Sequence[Found]) -> Reasons:
+def _extracted(candidates: Sequence[FoundFile]) -> Reasons:
     """Find the features that ``extract`` wrote inside the input that it read."""
     slides = [found for found in candidates if found.kind != "features"]
     names = {(s.root, name) for s in slides for name in (s.stem, s.path.name.casefold())}

@@ -14,7 +14,7 @@ PREVIEW_FACTOR = 20
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundFile:
     """A file, or a folder that stands for all that is in it.
 
     Attributes
@@ -47,7 +47,7 @@ class Found:
         return sum(path.stat().st_size for path in (self.path, *self.parts) if path.is_file())
 
 
-def walk(root: Path) -> list[Found]:
+def walk(root: Path) -> list[FoundFile]:
     """Return a file, or all that is under a folder."""
     if root.name.upper() == "DICOMDIR":
         return walk(root.parent)
@@ -55,44 +55,43 @@ def walk(root: Path) -> list[Found]:
         return list(_walk(root, root, ()))
     if formats.is_dicom(root):
         first, *rest = formats.dicom_slide(root)
-        return [Found(first, root, "slide", parts=tuple(rest))]
+        return [FoundFile(first, root, "slide", parts=tuple(rest))]
     found = _file(root, root)
     # It was named, so it gets a row that says why it cannot be read.
-    return [Found(root, root, "unreadable") if found.kind == "other" else found]
+    return [FoundFile(root, root, "unreadable") if found.kind == "other" else found]
 
 
 def _is_plain_folder(path: Path) -> bool:
     return path.is_dir() and formats.recognise(path).kind == "other"
 
 
-def _file(path: Path, root: Path) -> Found:
+def _file(path: Path, root: Path) -> FoundFile:
     known = formats.recognise(path)
     if known.kind == "other":
-        return Found(path, root, "other", known.reason)
+        return FoundFile(path, root, "other", known.reason)
     if known.kind == "dicom":
-        return Found(path, root, "other", "It is part of a DICOM slide.")
+        return FoundFile(path, root, "other", "It is part of a DICOM slide.")
     has_parts = known.kind != "features" and path.is_file()
-    return Found(
-        path, root, known.kind, parts=tuple(formats.slide_parts(path) if has_parts else ())
-    )
+    parts = formats.slide_parts(path) if has_parts else []
+    return FoundFile(path, root, known.kind, parts=tuple(parts))
 
 
-def _walk(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[Found]:
+def _walk(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[FoundFile]:
     if folder.resolve() in above:
-        yield Found(folder, root, "other", "It is a link back to a folder above it.")
+        yield FoundFile(folder, root, "other", "It is a link back to a folder above it.")
         return
     try:
         children = sorted(folder.iterdir())
     except PermissionError:  # It may hold slides, so it must not pass for an empty folder.
-        yield Found(folder, root, "unreadable")
+        yield FoundFile(folder, root, "unreadable")
         return
     if above and {child.name for child in children} >= _DEMO:
-        yield Found(folder, root, "other", "It is the folder of jigsaw-mil's demo.")
+        yield FoundFile(folder, root, "other", "It is the folder of jigsaw-mil's demo.")
         return
-    inside: list[Found] = []
+    inside: list[FoundFile] = []
     for child in children:
         if child.name.startswith(_HIDDEN):
-            inside.append(Found(child, root, "other", "It is hidden."))
+            inside.append(FoundFile(child, root, "other", "It is hidden."))
         elif _is_plain_folder(child):
             inside.extend(_walk(child, root, (*above, folder.resolve())))
         else:
@@ -103,21 +102,21 @@ def _walk(folder: Path, root: Path, above: tuple[Path, ...]) -> Iterator[Found]:
     yield from (found for found in inside if found.path not in parts)
 
 
-def _with_dicom_slides(folder: Path, root: Path, inside: list[Found]) -> list[Found]:
+def _with_dicom_slides(folder: Path, root: Path, inside: list[FoundFile]) -> list[FoundFile]:
     """A folder that holds one DICOM slide, and at most its previews, gives the slide its name."""
     series = formats.dicom_series(folder)
-    members = {path for files in series for path in files}
-    rest = [found for found in inside if found.path not in members]
+    in_series = {path for files in series for path in files}
+    rest = [found for found in inside if found.path not in in_series]
     if len(series) == 1:
-        slide = Found(folder, root, "slide", parts=tuple(series[0]))
+        slide = FoundFile(folder, root, "slide", parts=tuple(series[0]))
         images = [found for found in rest if found.kind != "other"]
         if all(_is_preview(image, slide) for image in images):
             preview = "It is a preview of the DICOM slide in its folder."
-            return [slide, *(Found(f.path, root, "other", f.reason or preview) for f in rest)]
-    return [Found(first, root, "slide", parts=tuple(more)) for first, *more in series] + rest
+            return [slide, *(FoundFile(f.path, root, "other", f.reason or preview) for f in rest)]
+    return [FoundFile(first, root, "slide", parts=tuple(more)) for first, *more in series] + rest
 
 
-def _is_preview(image: Found, slide: Found) -> bool:
+def _is_preview(image: FoundFile, slide: FoundFile) -> bool:
     words = ("thumb", "preview", "overview", "label", "macro", slide.stem)
     named = any(word in image.stem for word in words)
     return image.is_picture and (named or image.bytes * PREVIEW_FACTOR < slide.bytes)

@@ -185,9 +185,8 @@ def is_row_counter(table: Table, name: str) -> bool:
 def _counts_rows(cells: list[str]) -> bool:
     """Tell whether cells count from 0 or 1. The rows may have been sorted since."""
     values = set(cells) - {""}
-    return any(values == {str(first + n) for n in range(len(values))} for first in (0, 1)) and (
-        _is_distinct(cells)
-    )
+    counts = any(values == {str(first + n) for n in range(len(values))} for first in (0, 1))
+    return counts and _is_distinct(cells)
 
 
 def _is_distinct(cells: list[str]) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.labels.id_column import IdSearch, KnownPatients
 from napari_jigsaw_mil.labels.matching import Match, listing
-from napari_jigsaw_mil.labels.patients import Identifier, in_column, patient_columns
+from napari_jigsaw_mil.labels.patients import Identifier, identifier_in_column, patient_columns
 from napari_jigsaw_mil.labels.slide_index import SlideIndex, is_absolute
 from napari_jigsaw_mil.options import flag
 from napari_jigsaw_mil.settings import Labelling
@@ -120,7 +120,7 @@ class Joined:
             id_column = None
         match = search.match(id_column)
         columns = [
-            in_column(
+            identifier_in_column(
                 match, name, sources, is_chosen=bool(chosen) and name in table.named(chosen or "")
             )
             for name in of_patients
@@ -174,12 +174,10 @@ def _strays(match: Match, rows: list[int], columns: Sequence[Identifier]) -> str
     """List rows for a report that may be shared: without a patient's id or an absolute path."""
     shown = [match.ids[row] for row in rows[:5]]
     patients = [normalise_text(c.cells[row]) for c in columns for row in rows[:5] if c.cells[row]]
-    if match.by_patient or any(
-        patient in normalise_text(cell) for patient in patients for cell in shown
-    ):
-        return (
-            "row" + "s" * (len(rows) > 1) + " " + listing([match.table.lines[row] for row in rows])
-        )
+    names_patient = any(patient in normalise_text(cell) for patient in patients for cell in shown)
+    if match.by_patient or names_patient:
+        lines = listing([match.table.lines[row] for row in rows])
+        return f"rows {lines}" if len(rows) > 1 else f"row {lines}"
     cells = (match.ids[row] for row in rows)
     return listing([PureWindowsPath(cell).name if is_absolute(cell) else cell for cell in cells])
 

@@ -144,10 +144,10 @@ def match_patients(
 def check_namesakes(match: Match, index: SlideIndex) -> None:
     """Refuse a row that fits several slides of one name."""
     for row, numbers in match.slides.items():
-        if (
-            len(numbers) > 1
-            and len(same := set(index.namesakes(match.ids[row])) & set(numbers)) > 1
-        ):
+        if len(numbers) == 1:
+            continue
+        same = set(index.namesakes(match.ids[row])) & set(numbers)
+        if len(same) > 1:
             names = listing([index.sources[number].slide_id for number in sorted(same)])
             raise JigsawError(
                 f"{match.table.name}, row {match.table.lines[row]}: {match.ids[row]!r} could be "

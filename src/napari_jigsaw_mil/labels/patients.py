@@ -78,7 +78,7 @@ def in_names(sources: Sequence[Source], pattern: str | None) -> list[Identifier]
     return found
 
 
-def in_column(
+def identifier_in_column(
     match: Match, column: str, sources: Sequence[Source], *, is_chosen: bool
 ) -> Identifier:
     """Return a column as an identifier."""
@@ -98,7 +98,7 @@ def in_column(
 def without_catch_alls(identifiers: Sequence[Identifier]) -> list[Identifier]:
     """Leave out a column such as "case 1 or 2 of this patient", which would link everyone."""
     columns = [identifier for identifier in identifiers if identifier.match]
-    clashes = [(a, b) for a in columns for b in identifiers if a is not b and _lumps(a, b)]
+    clashes = [(a, b) for a in columns for b in identifiers if a is not b and _is_catch_all(a, b)]
     if any(identifier.is_chosen for identifier in identifiers):
         dropped = [a for a, b in clashes if b.is_chosen and not a.is_chosen]
         return [one for one in identifiers if one not in dropped]
@@ -174,7 +174,7 @@ def _is_nobody(cell: str) -> bool:
     return is_unknown(cell) or bool(_NOBODY.fullmatch(normalise_text(cell)))
 
 
-def _lumps(coarse: Identifier, fine: Identifier) -> bool:
+def _is_catch_all(coarse: Identifier, fine: Identifier) -> bool:
     """Tell whether one value covers more of another identifier's than a patient could have."""
     pairs = {(key, fine.keys[number]) for number, key in coarse.keys.items() if number in fine.keys}
     return _is_too_many(Counter(key for key, _ in pairs), len({key for _, key in pairs}))

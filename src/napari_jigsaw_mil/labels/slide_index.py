@@ -59,8 +59,7 @@ class SlideIndex:
         if len(namesakes) == 1 and not folders:
             return 0, namesakes
         fits = {
-            number: 2 * self._agreeing(folders, number)
-            + (len(namesakes) > 1 and name == normalise_text(self.sources[number].path.name))
+            number: self._fit(folders, name if len(namesakes) > 1 else None, number)
             for number in namesakes
             if not self._lies_elsewhere(cell, number, in_table)
         }
@@ -82,9 +81,19 @@ class SlideIndex:
         shared = len(os.path.commonprefix(self._parents))  # noqa: RUF071
         return {folder for parents in self._parents for folder in parents[shared:]}
 
-    def _agreeing(self, folders: list[str], number: int) -> int:
-        pairs = zip(reversed(folders), reversed(self._parents[number]), strict=False)
-        return [*(given == actual for given, actual in pairs), False].index(False)
+    def _fit(self, folders: list[str], name: str | None, number: int) -> int:
+        """Score a path against a slide's. Each shared folder outweighs the right suffix."""
+        has_suffix = name == normalise_text(self.sources[number].path.name)
+        return 2 * self._shared_folders(folders, number) + has_suffix
+
+    def _shared_folders(self, folders: list[str], number: int) -> int:
+        """Count the folders, from the file upwards, that a path has in common with a slide's."""
+        count = 0
+        for given, actual in zip(reversed(folders), reversed(self._parents[number]), strict=False):
+            if given != actual:
+                break
+            count += 1
+        return count
 
     def _lies_elsewhere(self, cell: str, number: int, in_table: Collection[str]) -> bool:
         """Tell whether a cell means a namesake in another folder.
@@ -93,7 +102,7 @@ class SlideIndex:
         computer, or for the images from which these features were made.
         """
         source, folders, parents = self.sources[number], split_path(cell)[0], self._parents[number]
-        depth = self._agreeing(folders, number)
+        depth = self._shared_folders(folders, number)
         if depth == min(len(folders), len(parents)):
             return False
         given, actual = folders[-1 - depth], parents[-1 - depth]

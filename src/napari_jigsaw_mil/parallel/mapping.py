@@ -83,20 +83,20 @@ def each_slide(
     runtime: Runtime,
     progress: Progress,
 ) -> Iterator[SlideResult[Result]]:
-    """Yield each slide's outcome.
+    """Yield each slide's `SlideResult`.
 
     Two run at once, so that opening overlaps encoding. A small image cannot keep more than one
     core busy, so of those each core gets its own.
     """
     threads = worker_count() + 1 if all(map(_is_small_image, sources)) else 2
     attempt, logged = partial(_attempt, function), {""}
-    outcomes = map_parallel("Slides", attempt, sources, runtime, progress, threads, _crashed)
-    with closing(outcomes):
-        for outcome in outcomes:
-            if outcome.traceback not in logged:
-                logged.add(outcome.traceback)
-                _LOG.error("%s: %s\n%s", outcome.source.slide_id, outcome.note, outcome.traceback)
-            yield outcome
+    results = map_parallel("Slides", attempt, sources, runtime, progress, threads, _crashed)
+    with closing(results):
+        for result in results:
+            if result.traceback not in logged:
+                logged.add(result.traceback)
+                _LOG.error("%s: %s\n%s", result.source.slide_id, result.note, result.traceback)
+            yield result
 
 
 def _crashed(source: Source, reason: str) -> SlideResult[Any]:

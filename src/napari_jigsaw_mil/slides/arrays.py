@@ -32,7 +32,7 @@ def not_brightfield(name: str, evidence: str) -> JigsawError:
     )
 
 
-def is_a_stack(name: str, evidence: str) -> JigsawError:
+def stack_error(name: str, evidence: str) -> JigsawError:
     """Return the error for planes of which none stands for the others."""
     return JigsawError(f"{name} is a stack ({evidence}). Save one RGB plane.")
 
@@ -82,6 +82,6 @@ def _check_readable(
     if sizes.get("C", 1) not in {1, 3} or (samples is None and sizes.get("S", 1) > 4):
         raise not_brightfield(name, f"it has {max(sizes.get(a, 1) for a in 'CS')} channels")
     if any(size > 1 for axis, size in sizes.items() if axis not in ("Y", "X", "Z", channel)):
-        raise is_a_stack(name, f"{''.join(sizes)}: {array.shape}")
+        raise stack_error(name, f"{''.join(sizes)}: {array.shape}")
     if array.dtype.kind not in "ub" or array.dtype.itemsize > 2:
         raise JigsawError(f"{name} has {array.dtype} pixels. Save it as 8-bit or 16-bit RGB.")

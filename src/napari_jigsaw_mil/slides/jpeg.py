@@ -5,6 +5,7 @@ the size for less work, so every stored level gives four.
 """
 
 import errno
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import product
@@ -57,7 +58,7 @@ class JpegTiles:
         """Return stored and reduced levels, each from the coarsest page that can give it."""
         found: dict[float, Level] = {}
         for level, shrink in product(levels, (1, 2, 4, 8)):
-            width, height = -(-level.width // shrink), -(-level.height // shrink)
+            width, height = math.ceil(level.width / shrink), math.ceil(level.height / shrink)
             read = partial(_read, self._tile, self._pages[level.read], shrink)
             found[level.downsample * shrink] = Level(width, height, level.downsample * shrink, read)
         return [found[downsample] for downsample in sorted(found)]
@@ -71,7 +72,7 @@ def _read(
     decode: Decode, page: tifffile.TiffPage, shrink: int, x: int, y: int, width: int, height: int
 ) -> Pixels:
     across, down = page.tilewidth // shrink, page.tilelength // shrink
-    columns = -(-page.imagewidth // page.tilewidth)
+    columns = math.ceil(page.imagewidth / page.tilewidth)
     region = np.empty((height, width, 3), np.uint8)
     for row in range(y // down, (y + height - 1) // down + 1):
         top = row * down - y

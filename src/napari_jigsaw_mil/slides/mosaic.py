@@ -21,7 +21,7 @@ GAP_UM = 900
 _MOST_IN_ONE_ROW = 4
 _BLOCK_PX = 2048
 
-Placed = Sequence[tuple[Scene, Slide]]
+PlacedScenes = Sequence[tuple[Scene, Slide]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class SceneImage:
 class Mosaic(Slide):
     """A slide of scenes, each of which is read from its own pyramid."""
 
-    placed: Placed = ()
+    placed: PlacedScenes = ()
 
     def read(self, x: float, y: float, width: int, height: int, downsample: float = 1) -> Pixels:
         return _read(self.placed, x, y, width, height, downsample)
@@ -66,8 +66,15 @@ def lay_out(name: str, images: Sequence[SceneImage]) -> Slide:
 def _scene(image: SceneImage, stretch_x: float) -> Scene:
     stretch_y = stretch_x * aspect(image.microns)
     width, height = image.slide.size
-    size = round(width * stretch_x), round(height * stretch_y)
-    return Scene(image.name, 0, 0, *size, stretch_x=stretch_x, stretch_y=stretch_y)
+    return Scene(
+        name=image.name,
+        x=0,
+        y=0,
+        width=round(width * stretch_x),
+        height=round(height * stretch_y),
+        stretch_x=stretch_x,
+        stretch_y=stretch_y,
+    )
 
 
 def _arranged(scenes: Sequence[Scene], gap_px: float) -> list[Scene]:
@@ -88,18 +95,24 @@ def _arranged(scenes: Sequence[Scene], gap_px: float) -> list[Scene]:
     return arranged
 
 
-def _levels(placed: Placed) -> list[Level]:
+def _levels(placed: PlacedScenes) -> list[Level]:
     width = max(scene.x + scene.width for scene, _ in placed)
     height = max(scene.y + scene.height for scene, _ in placed)
 
     def read(downsample: int, x: int, y: int, across: int, down: int) -> Pixels:
         return _read(placed, x * downsample, y * downsample, across, down, downsample)
 
-    downsamples = [2**n for n in range(max(1, (max(width, height) // 256).bit_length()))]
-    return [Level(-(-width // d), -(-height // d), d, partial(read, d)) for d in downsamples]
+    count = max(1, (max(width, height) // 256).bit_length())
+    downsamples = [2**number for number in range(count)]
+    return [
+        Level(math.ceil(width / each), math.ceil(height / each), each, partial(read, each))
+        for each in downsamples
+    ]
 
 
-def _read(placed: Placed, x: float, y: float, width: int, height: int, downsample: float) -> Pixels:
+def _read(
+    placed: PlacedScenes, x: float, y: float, width: int, height: int, downsample: float
+) -> Pixels:
     """Read in blocks, as a scene without a pyramid has many pixels for each that is asked for."""
     pixels = np.full((height, width, 3), 255, np.uint8)
     for scene, image in placed:

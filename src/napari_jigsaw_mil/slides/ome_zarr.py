@@ -12,7 +12,7 @@ from napari_jigsaw_mil.slides.arrays import stored_levels
 from napari_jigsaw_mil.slides.mosaic import SceneImage
 from napari_jigsaw_mil.slides.pyramid import aligned
 from napari_jigsaw_mil.slides.scale import Microns, in_microns
-from napari_jigsaw_mil.slides.scenes import StoredImage, find_scenes
+from napari_jigsaw_mil.slides.scene_detection import StoredImage, find_scenes
 from napari_jigsaw_mil.slides.slide import Level, Slide
 
 

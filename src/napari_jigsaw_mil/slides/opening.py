@@ -18,9 +18,28 @@ from napari_jigsaw_mil.slides.tiff import open_tiff
 def open_slide(path: StrPath, *, for_display: bool = False) -> Slide:
     """Open a slide or a plain image, with all its scenes. A pyramid is read lazily.
 
-    Use it as a context manager, or call its ``close``. With ``for_display``, its colour profile
-    is applied, and a JPEG-tiled TIFF or SVS is not first checked by TIAToolbox, whose import takes
-    seconds.
+    Parameters
+    ----------
+    path
+        A file, or the folder of a DICOM or OME-Zarr slide.
+    for_display
+        Apply its colour profile. A JPEG-tiled TIFF or SVS is then not first checked by
+        TIAToolbox, whose import takes seconds.
+
+    Returns
+    -------
+    Slide
+        Use it as a context manager, or call its ``close``.
+
+    Examples
+    --------
+    >>> import napari_jigsaw_mil as jm
+    >>> with jm.open_slide("sample_data/new/synthetic_52.tiff") as slide:
+    ...     pixels = slide.read(x=400, y=200, width=64, height=32, downsample=4)
+    >>> slide.size, slide.mpp
+    ((1792, 1344), 0.5)
+    >>> pixels.shape
+    (32, 64, 3)
     """
     path = Path(path)
     if not path.exists():
@@ -39,8 +58,7 @@ def open_slide(path: StrPath, *, for_display: bool = False) -> Slide:
 
 
 def _open_scenes(path: Path, stack: ExitStack, for_display: bool) -> list[SceneImage]:
-    if (found := formats.recognise(path)).kind == "unreadable":
-        raise JigsawError(found.reason)
+    formats.refuse_unreadable(path)
     match formats.container(path):
         case "tiff":
             return open_tiff(path, stack, for_display)

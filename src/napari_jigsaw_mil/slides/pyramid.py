@@ -19,7 +19,7 @@ from napari_jigsaw_mil.slides.slide import Level, Slide
 Size = tuple[int, int]
 
 # Patches of a copy correlate near 1 with their original, and those of other tissue near 0.
-MIN_LIKENESS = 0.4
+MIN_CORRELATION = 0.4
 _USUAL_STEPS = (2, 4, 3, 8, 16)
 _LARGEST_TILE_PX = 1024
 _BLANK_STD, _BLANK_DIFFERENCE = 4, 8
@@ -58,8 +58,8 @@ def placed_under(finer: Sequence[Level], level: Level, *, prove: bool = False) -
     by_size = next((d for d in candidates if _is_exact(base, level.size, d) and not prove), None)
     placed = {d: _cropped(level, base, d) for d in candidates}
     if candidates != [by_size]:
-        scores = {d: _likeness(finer[-1], placed[d]) for d in candidates}
-        if scores and max(scores.values()) >= MIN_LIKENESS:
+        scores = {d: _least_correlation(finer[-1], placed[d]) for d in candidates}
+        if scores and max(scores.values()) >= MIN_CORRELATION:
             return placed[max(scores, key=scores.__getitem__)]
     return placed[by_size] if by_size else None
 
@@ -91,7 +91,7 @@ def _cropped(level: Level, base: Size, downsample: float) -> Level:
     return replace(level, width=width, height=height, downsample=downsample)
 
 
-def _likeness(fine: Level, coarse: Level) -> float:
+def _least_correlation(fine: Level, coarse: Level) -> float:
     """Return the least correlation of some patches. Without evidence against, it just passes."""
     ratio = coarse.downsample / fine.downsample
     edge = min(int(np.clip(768 / ratio, 8, 32)), *coarse.size)
@@ -101,18 +101,20 @@ def _likeness(fine: Level, coarse: Level) -> float:
         for (x, y), patch in _telling_patches(Slide("", [replace(coarse, downsample=1)]), edge):
             span = math.ceil(edge * ratio)
             area = _grey(original.read(x * ratio, y * ratio, span, span))
-            starts = (np.arange(edge) * ratio).astype(int)
-            counts = np.diff(starts, append=span)
-            sums = np.add.reduceat(np.add.reduceat(area, starts, 0), starts, 1)
-            averaged = sums / np.outer(counts, counts)
+            averaged, picked = _reductions(area, edge, ratio)
             if patch.std() >= _BLANK_STD:
-                picked = area[
-                    np.ix_(starts, starts)
-                ]  # Some writers pick pixels, and do not average.
                 correlations.append(max(_correlation(patch, a) for a in (averaged, picked)))
             elif abs(patch.mean() - averaged.mean()) > _BLANK_DIFFERENCE:
                 return 0.0
-    return min(correlations, default=MIN_LIKENESS)
+    return min(correlations, default=MIN_CORRELATION)
+
+
+def _reductions(area: np.ndarray, edge: int, ratio: float) -> tuple[np.ndarray, np.ndarray]:
+    """Reduce a square to ``edge`` pixels as writers do: by averaging, and by picking pixels."""
+    starts = (np.arange(edge) * ratio).astype(int)
+    counts = np.diff(starts, append=len(area))
+    sums = np.add.reduceat(np.add.reduceat(area, starts, 0), starts, 1)
+    return sums / np.outer(counts, counts), area[np.ix_(starts, starts)]
 
 
 def _telling_patches(image: Slide, edge: int) -> list[tuple[Size, np.ndarray]]:

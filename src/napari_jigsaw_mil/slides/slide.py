@@ -10,8 +10,8 @@ import numpy as np
 from napari_jigsaw_mil.errors import DamagedRegionError
 from napari_jigsaw_mil.pixels import Pixels, resize
 from napari_jigsaw_mil.scene import Scene
-from napari_jigsaw_mil.slides.colour import srgb_converter
 from napari_jigsaw_mil.slides.damage import is_decoding_error
+from napari_jigsaw_mil.slides.icc_profile import srgb_converter
 
 # A level up to this much coarser than asked is enlarged, which spares four times the pixels.
 LEVEL_TOLERANCE = 1.08

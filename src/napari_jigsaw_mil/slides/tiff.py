@@ -3,7 +3,6 @@
 import mmap
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,10 @@ from napari_jigsaw_mil.slides.jpeg import JpegTiles, is_jpeg_tiled
 from napari_jigsaw_mil.slides.mosaic import SceneImage
 from napari_jigsaw_mil.slides.pyramid import aligned, swaps_axes, upright
 from napari_jigsaw_mil.slides.samples import Samples
-from napari_jigsaw_mil.slides.scenes import StoredImage, find_scenes
+from napari_jigsaw_mil.slides.scene_detection import StoredImage, find_scenes
 from napari_jigsaw_mil.slides.slide import Level, Slide
 from napari_jigsaw_mil.slides.tiff_images import (
-    Stored,
+    PageOrSeries,
     focal_planes,
     significant_bits,
     stored_images,
@@ -96,42 +95,50 @@ class _Reader:
             levels = self._jpeg.with_reductions(levels)
         orientation = 1 if self._tiff.is_svs else _orientation(page)
         levels = [upright(level, orientation) for level in levels]
-        microns = image.microns and image.microns[:: -1 if swaps_axes(orientation) else 1]
+        microns = image.microns
+        if microns and swaps_axes(orientation):
+            microns = microns[::-1]
         profile = page.iccprofile or self._tiff.pages.first.iccprofile
         return SceneImage(image.name, Slide(self._path.name, levels, profile=profile), microns)
 
-    def stored_levels(self, stored: Sequence[Stored]) -> list[Level]:
+    def stored_levels(self, stored: Sequence[PageOrSeries]) -> list[Level]:
         self.check_whole(stored)
         name, page = self._path.name, stored[0].keyframe
         if all(map(is_jpeg_tiled, stored)):
             return [self._jpeg.level(page) for page in stored]
         if page.compression == COMPRESSION.APERIO_JP2000_YCBC and self._tiff.is_svs:
-            raise arrays.is_a_stack(name, "focal planes in JPEG 2000")  # Others go to OpenSlide.
+            raise arrays.stack_error(name, "focal planes in JPEG 2000")  # Others go to OpenSlide.
         if _needs_libtiff(page):
             rgba = Samples(3, alpha=3, premultiplied=True)
             return arrays.stored_levels(name, [self._array(stored[0])], "YXS", rgba)
         levels = [self._array(each) for each in stored]
         return arrays.stored_levels(name, levels, stored[0].axes, self._samples(stored[0]))
 
-    def check_whole(self, stored: Sequence[Stored]) -> None:
+    def check_whole(self, stored: Sequence[PageOrSeries]) -> None:
         for page in (each.keyframe for each in stored):
             if np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
                 raise JigsawError(f"{self._path.name} is cut short. Copy or export it again.")
 
-    def _samples(self, stored: Stored) -> Samples:
+    def _samples(self, stored: PageOrSeries) -> Samples:
         page = stored.keyframe
         count, extras = page.samplesperpixel, page.extrasamples
         bits = significant_bits(self._tiff, page)
         if count == 1:
             channels = dict(zip(stored.axes, stored.shape, strict=True)).get("C", 1)
             return Samples.usual(channels, bits)
-        alpha = next((n for n, e in enumerate(extras, count - len(extras)) if e in _ALPHAS), None)
+        numbered = enumerate(extras, start=count - len(extras))
+        alpha = next((number for number, extra in numbered if extra in _ALPHAS), None)
         if page.photometric == PHOTOMETRIC.MINISBLACK and count - (alpha is not None) > 3:
             raise arrays.not_brightfield(self._path.name, f"it has {count} channels")
-        samples = Samples(3 if count > 2 else 1, alpha, EXTRASAMPLE.ASSOCALPHA in extras, bits)
-        return replace(samples, alpha_bits=min(page.bitspersample, 8))
+        return Samples(
+            colours=3 if count > 2 else 1,
+            alpha=alpha,
+            premultiplied=EXTRASAMPLE.ASSOCALPHA in extras,
+            bits=bits,
+            alpha_bits=min(page.bitspersample, 8),
+        )
 
-    def _open_array(self, stored: Stored) -> Any:
+    def _open_array(self, stored: PageOrSeries) -> Any:
         import zarr
 
         page, is_page = stored.keyframe, stored is stored.keyframe
@@ -147,12 +154,12 @@ class _Reader:
         # Strips span the image, so reading by tile would decode each one over and over.
         return stored.asarray(out="memmap", maxworkers=1).reshape(stored.shape)
 
-    def _decode_with_libtiff(self, stored: Stored) -> np.ndarray:
+    def _decode_with_libtiff(self, stored: PageOrSeries) -> np.ndarray:
         import imagecodecs
 
         page = stored.keyframe
         if stored is not page:
-            raise arrays.is_a_stack(self._path.name, f"{stored.axes}: {stored.shape}")
+            raise arrays.stack_error(self._path.name, f"{stored.axes}: {stored.shape}")
         arrays.check_flat_size(self._path.name, page.imagewidth * page.imagelength)
         with (
             self._path.open("rb") as file,

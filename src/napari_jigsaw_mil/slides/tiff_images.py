@@ -8,12 +8,12 @@ from typing import Any
 import defusedxml.ElementTree
 import tifffile
 
-from napari_jigsaw_mil.slides.arrays import is_a_stack
+from napari_jigsaw_mil.slides.arrays import stack_error
 from napari_jigsaw_mil.slides.scale import Microns, in_microns
-from napari_jigsaw_mil.slides.scenes import StoredImage
+from napari_jigsaw_mil.slides.scene_detection import StoredImage
 
 # A page, or a series of pages such as the three colours of one picture.
-Stored = Any
+PageOrSeries = Any
 
 _APERIO_MPP = re.compile(r"\|\s*MPP\s*=\s*(\d+[.,]?\d*)")
 _APERIO_DEPTH = re.compile(r"\|\s*OffsetZ\s*=\s*(-?\d+\.?\d*)")
@@ -67,7 +67,7 @@ def _described_image(
 ) -> StoredImage:
     if tiff.is_imagej and not tiff.is_ome and "Z" in series.axes:
         # ImageJ calls any pile of pictures Z, so they need not be focal planes.
-        raise is_a_stack(tiff.filename, f"{series.axes}: {series.shape}")
+        raise stack_error(tiff.filename, f"{series.axes}: {series.shape}")
     microns = None
     if "PhysicalSizeX" in ome:
         axes = ("X", "Y" if "PhysicalSizeY" in ome else "X")
@@ -109,7 +109,7 @@ def _undescribed_images(
     return sorted(images, key=lambda image: image.arrays[0].keyframe.treeindex)
 
 
-def _pictures(series: tifffile.TiffPageSeries) -> Iterator[Stored]:
+def _pictures(series: tifffile.TiffPageSeries) -> Iterator[PageOrSeries]:
     """Take colour pages apart where nothing says that they are planes of one picture."""
     page = series.keyframe
     is_pile = series.axes in {f"I{page.axes}", f"Q{page.axes}"} and _is_colour(page)
@@ -119,7 +119,7 @@ def _pictures(series: tifffile.TiffPageSeries) -> Iterator[Stored]:
         yield _one_page(series)
 
 
-def _one_page(series: tifffile.TiffPageSeries) -> Stored:
+def _one_page(series: tifffile.TiffPageSeries) -> PageOrSeries:
     """Return the page that is all of a series, or its middle focal plane; else the series."""
     page, pages = series.keyframe, series.pages
     if series.axes == page.axes and len(pages) == 1:
@@ -129,7 +129,7 @@ def _one_page(series: tifffile.TiffPageSeries) -> Stored:
     return series if middle is None else middle.aspage()
 
 
-def _image(name: str, levels: list[Stored], microns: Microns | None) -> StoredImage:
+def _image(name: str, levels: list[PageOrSeries], microns: Microns | None) -> StoredImage:
     stored, page = levels[0], levels[0].keyframe
     has_three_channels = dict(zip(stored.axes, stored.shape, strict=True)).get("C") == 3
     return StoredImage(

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from napari_jigsaw_mil.errors import AmbiguousError, JigsawError
 from napari_jigsaw_mil.settings import Labelling
 from napari_jigsaw_mil.tables.headers import PATIENT_HEADER, SLIDE_HEADER
 from napari_jigsaw_mil.tables.legacy_text import ASSUMED_ENCODING, ask_encoding, reads_as_western
-from napari_jigsaw_mil.tables.table_files import Row, Sheet, filled, read_sheets
+from napari_jigsaw_mil.tables.table_files import Row, Sheet, count_filled, read_sheets
 from napari_jigsaw_mil.tables.workbooks import UNCALCULATED
 
 _MISSING = {
@@ -70,9 +69,9 @@ class Table:
                 f"{self.name} has no single column {wanted!r}. Its columns: "
                 f"{', '.join(self.columns)}."
             )
-            raise (
-                AmbiguousError(message, option, [*self.columns]) if option else JigsawError(message)
-            )
+            if option:
+                raise AmbiguousError(message, option, list(self.columns))
+            raise JigsawError(message)
         return found[0]
 
     def named(self, wanted: str) -> list[str]:
@@ -128,14 +127,6 @@ class Table:
         return float(text.replace(",", "."))
 
 
-def read_table(path: Path) -> Table:
-    """Read a text file, or a workbook with one table."""
-    sheets = table_sheets(read_sheets(path))
-    if len(sheets) > 1:
-        raise ask_sheet(sheets)
-    return make_table(sheets[0])
-
-
 def column_names(labelling: Labelling) -> list[str]:
     """Return the columns that the options can name. Until a sheet is chosen, those of any."""
     names: list[str] = []
@@ -149,11 +140,10 @@ def column_names(labelling: Labelling) -> list[str]:
 
 def titled(sheets: Iterable[Sheet], title: str | None) -> list[Sheet]:
     """Return the sheet that the user named, if it is there and holds a table."""
-    return [
-        s
-        for s in sheets
-        if title and normalise_text(s.title) == normalise_text(title) and s.holds_table
-    ]
+    if not title:
+        return []
+    named = [sheet for sheet in sheets if normalise_text(sheet.title) == normalise_text(title)]
+    return [sheet for sheet in named if sheet.holds_table]
 
 
 def table_sheets(sheets: list[Sheet]) -> list[Sheet]:
@@ -207,7 +197,13 @@ def make_table(sheet: Sheet, names_a_slide: Callable[[str], bool] = lambda _: Fa
             raise JigsawError(f"{sheet.name} has two different columns named {name!r}. Rename one.")
         if any(values) or header[position]:
             columns[name] = values
-    return Table(sheet.name, columns, [line for line, _ in body], delimiter, sheet.is_assumed)
+    return Table(
+        name=sheet.name,
+        columns=columns,
+        lines=[line for line, _ in body],
+        delimiter=delimiter,
+        is_encoding_assumed=sheet.is_encoding_assumed,
+    )
 
 
 def _is_known_header(cells: list[str]) -> bool:
@@ -218,12 +214,14 @@ def _is_known_header(cells: list[str]) -> bool:
 def _header_position(rows: list[Row], names_a_slide: Callable[[str], bool]) -> int:
     """Prefer a row that names an id column; else take the first as full as the data."""
     top = [cells for _, cells in rows[:50]]
-    usual = Counter(filled(cells) for cells in top if filled(cells) > 1).most_common(1)
-    full = [n for n, cells in enumerate(top) if usual and filled(cells) >= usual[0][0]]
+    usual = Counter(count_filled(cells) for cells in top if count_filled(cells) > 1).most_common(1)
+    full = [n for n, cells in enumerate(top) if usual and count_filled(cells) >= usual[0][0]]
     data = next((n for n, cells in enumerate(top) if any(map(names_a_slide, cells))), len(top))
     known = [
         n
         for n, cells in enumerate(top[: data + 1])
-        if filled(cells) > 1 and _is_known_header(cells)
+        if count_filled(cells) > 1 and _is_known_header(cells)
     ]
-    return max(known, key=lambda n: filled(top[n])) if known else min([*full, data, len(top) - 1])
+    if known:
+        return max(known, key=lambda n: count_filled(top[n]))
+    return min([*full, data, len(top) - 1])

@@ -42,7 +42,7 @@ class Sheet:
         Empty for a text file.
     encoding
         That of a text file, or ``ascii`` where it makes no difference.
-    is_assumed
+    is_encoding_assumed
         The encoding is neither Unicode nor the user's choice.
     """
 
@@ -52,7 +52,7 @@ class Sheet:
     is_hidden: bool = False
     delimiter: str = ""
     encoding: str = ""
-    is_assumed: bool = False
+    is_encoding_assumed: bool = False
 
     @property
     def name(self) -> str:
@@ -62,8 +62,9 @@ class Sheet:
     @property
     def holds_table(self) -> bool:
         """Whether there are two columns, and in a workbook two rows."""
-        wide = (cells for _, cells in self.rows if filled(cells) > 1)
-        return bool(list(islice(wide, 1 if self.title else 0, 2)))
+        needed = 2 if self.title else 1
+        wide = (cells for _, cells in self.rows if count_filled(cells) > 1)
+        return len(list(islice(wide, needed))) == needed
 
 
 def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
@@ -86,7 +87,7 @@ def read_sheets(path: Path, encoding: str | None = None) -> list[Sheet]:
     return [_text_sheet(data, path.name, encoding)]
 
 
-def filled(cells: list[str]) -> int:
+def count_filled(cells: list[str]) -> int:
     """Count the cells that are not empty."""
     return sum(map(bool, cells))
 
@@ -167,8 +168,10 @@ def _text_sheet(data: bytes, name: str, encoding: str | None) -> Sheet:
     text = str(decoded)
     delimiter, rows = _split(text, name)
     used = "ascii" if data.isascii() else codec_name(decoded.encoding)
-    is_assumed = used == ASSUMED_ENCODING and not encoding
-    return Sheet(name, rows, delimiter=delimiter, encoding=used, is_assumed=is_assumed)
+    is_encoding_assumed = used == ASSUMED_ENCODING and not encoding
+    return Sheet(
+        name, rows, delimiter=delimiter, encoding=used, is_encoding_assumed=is_encoding_assumed
+    )
 
 
 def _split(text: str, name: str) -> tuple[str, list[Row]]:

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy import ndimage
 
-from napari_jigsaw_mil.tiling.masks import MIN_TISSUE_SHARE, Mask, Sizes
+from napari_jigsaw_mil.tiling.morphology import MIN_TISSUE_SHARE, CellSizes, Mask
 
 _MIN_STRONG_SHARE = 0.2
 
 
-def with_room_for_clusters(mask: Mask, strong: Mask, left_out: Mask, sizes: Sizes) -> Mask:
+def with_room_for_clusters(mask: Mask, strong: Mask, left_out: Mask, sizes: CellSizes) -> Mask:
     """Widen the mask round each cluster, until the tiles that hold most of it are kept."""
     widened = mask.copy()
     for cells in _clusters(mask, strong, left_out, sizes.tile):

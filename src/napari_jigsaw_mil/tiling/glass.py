@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from napari_jigsaw_mil.pixels import Pixels
-from napari_jigsaw_mil.tiling.colours import MIN_CHROMA
-from napari_jigsaw_mil.tiling.masks import Mask, grown, shrunk
-from napari_jigsaw_mil.tiling.texture import Detail
+from napari_jigsaw_mil.tiling.colour_masks import MIN_CHROMA
+from napari_jigsaw_mil.tiling.morphology import Mask, dilate, erode
+from napari_jigsaw_mil.tiling.texture import DetailProbe
 
 WHITE = np.full(3, 255, np.float32)
 MIN_GLASS_SHARE = 0.03
@@ -17,7 +17,7 @@ _SAMPLE_CELLS = 100_000
 _CLOSE_UPS = 15
 
 
-def glass_colour(pixels: Pixels, detail: Detail) -> NDArray[np.float32]:
+def glass_colour(pixels: Pixels, detail: DetailProbe) -> NDArray[np.float32]:
     """Return the typical colour of the brightest even area, or white if that is not glass."""
     step = max(1, int(np.sqrt(pixels.size / 3 / _SAMPLE_CELLS)))
     # The last row and column run past the slide's edge.
@@ -47,17 +47,17 @@ def glass_colour(pixels: Pixels, detail: Detail) -> NDArray[np.float32]:
 
 def _is_lightest(colour: np.ndarray, sample: np.ndarray, filling: Mask) -> bool:
     """Stain only takes light away, so nothing on a slide is much lighter than its glass."""
-    lighter = (sample[..., 1] > colour[1] + _SAME_GLASS) & ~grown(filling, 1)
+    lighter = (sample[..., 1] > colour[1] + _SAME_GLASS) & ~dilate(filling, 1)
     return bool(lighter.mean() <= MIN_GLASS_SHARE)
 
 
 def _surrounds_the_tissue(even: Mask, filling: Mask) -> bool:
     """Where tissue borders on pure white instead, that white is the glass."""
-    around = grown(shrunk(~even & ~filling, 1), 3)
+    around = dilate(erode(~even & ~filling, 1), 3)
     return bool((around & even).sum() >= (around & filling).sum())
 
 
-def _is_featureless(area: Mask, step: int, detail: Detail) -> bool:
+def _is_featureless(area: Mask, step: int, detail: DetailProbe) -> bool:
     # A close-up near the area's edge would take in tissue.
     depth = ndimage.distance_transform_cdt(np.pad(area, 1))[1:-1, 1:-1]
     cells = np.argwhere(depth >= 0.75 * depth.max()) * step

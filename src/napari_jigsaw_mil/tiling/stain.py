@@ -15,7 +15,7 @@ from napari_jigsaw_mil.pixels import Pixels
 # Optical densities of haematoxylin and eosin, and their 99th percentile concentrations.
 _TARGET_STAINS = np.array([[0.5626, 0.7201, 0.4062], [0.2159, 0.8012, 0.5581]])
 _TARGET_CONCENTRATIONS = np.array([1.9705, 1.0308])
-# Mean and spread of a mid-toned H&E section in CIELAB.
+# Mean and standard deviation of a mid-toned H&E section in CIELAB.
 _TARGET_LAB = (np.array([62.0, 26.0, -16.0]), np.array([15.0, 9.0, 8.0]))
 _DENSITY = -np.log(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 
@@ -40,8 +40,8 @@ def _macenko(sample: Pixels, stained: Pixels) -> Normaliser:
 
 def _reinhard(_sample: Pixels, stained: Pixels) -> Normaliser:
     tools = import_cleanly("tiatoolbox.tools.stainnorm").ReinhardNormalizer()
-    mean, spread = (np.ravel(values) for values in tools.get_mean_std(stained[None]))
-    gain = _TARGET_LAB[1] / np.maximum(spread, 1)
+    mean, std = (np.ravel(values) for values in tools.get_mean_std(stained[None]))
+    gain = _TARGET_LAB[1] / np.maximum(std, 1)
 
     def normalise(tile: Pixels) -> Pixels:
         lab = (np.dstack(tools.lab_split(tile)) - mean) * gain + _TARGET_LAB[0]

@@ -13,7 +13,7 @@ from napari_jigsaw_mil.errors import DamagedRegionError
 from napari_jigsaw_mil.slides.slide import Slide
 
 # The detail at an overview's (row, column), in grey levels.
-Detail = Callable[[int, int], float]
+DetailProbe = Callable[[int, int], float]
 
 MAX_FLAT_DETAIL = 3.0
 _PATCH_PX = 12

@@ -13,7 +13,7 @@ from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Tiling
 from napari_jigsaw_mil.slides.overview import Overview, read_overview
 from napari_jigsaw_mil.slides.slide import Slide
-from napari_jigsaw_mil.tiling.masks import MIN_TISSUE_SHARE, Mask, Sizes
+from napari_jigsaw_mil.tiling.morphology import MIN_TISSUE_SHARE, CellSizes, Mask
 from napari_jigsaw_mil.tiling.texture import detail_at
 from napari_jigsaw_mil.tiling.tissue import Tissue, find_tissue
 
@@ -62,7 +62,8 @@ def lattice_for(slide: Slide, tiling: Tiling, mpp: float | None) -> Lattice:
         )
     else:
         size = round(tiling.tile_px * tiling.mpp / mpp)
-    lattice = Lattice(size, max(1, round(size * (1 - tiling.overlap))), tiling.tile_px, mpp)
+    step = max(1, round(size * (1 - tiling.overlap)))
+    lattice = Lattice(size=size, step=step, tile_px=tiling.tile_px, mpp=mpp)
     _check_count(slide, slide.size[0] * slide.size[1] // lattice.step**2, MAX_LATTICE_CELLS)
     return lattice
 
@@ -92,12 +93,12 @@ def detect_tissue(slide: Slide, lattice: Lattice, rule: str, progress: Progress)
     return Tissue(mask, ink, downsample)
 
 
-def _sizes_in_cells(lattice: Lattice, downsample: float) -> Sizes:
+def _sizes_in_cells(lattice: Lattice, downsample: float) -> CellSizes:
     tile = lattice.size / downsample
     dust = tile**2 / 16
     if lattice.mpp:
         dust = min(dust, max(1, MAX_DUST_UM2 / (lattice.mpp * downsample) ** 2))
-    return Sizes(tile=tile, step=lattice.step / downsample, dust=int(dust))
+    return CellSizes(tile=tile, step=lattice.step / downsample, dust=int(dust))
 
 
 def _cells_of(box: Box, downsample: float) -> tuple[slice, slice]:
@@ -119,8 +120,9 @@ def _tiles_in(box: Box, lattice: Lattice, mask: Mask, downsample: float) -> Coor
     mask = mask[_cells_of(box, downsample)]
     xs, left, right = _spans(width, lattice, downsample, mask.shape[1])
     ys, top, bottom = _spans(height, lattice, downsample, mask.shape[0])
-    table = np.pad(mask.cumsum(1, dtype=np.int32).cumsum(0, dtype=np.int32), ((1, 0), (1, 0)))
-    bands = table[bottom] - table[top]
+    summed_area = mask.cumsum(1, dtype=np.int32).cumsum(0, dtype=np.int32)
+    summed_area = np.pad(summed_area, ((1, 0), (1, 0)))
+    bands = summed_area[bottom] - summed_area[top]
     covered = bands[:, right] - bands[:, left]
     rows, columns = np.nonzero(covered >= MIN_TISSUE_SHARE * np.outer(bottom - top, right - left))
     return np.column_stack([x + xs[columns], y + ys[rows]])
@@ -132,7 +134,8 @@ def tiles_at(slide: Slide, lattice: Lattice, points: np.ndarray) -> Coords:
         raise JigsawError(f"Some points lie outside {slide.name}. Give them in level-0 pixels.")
     _check_count(slide, len(points), MAX_TILES)
     corners = np.floor(points - lattice.size / 2 + 0.5).astype(np.int64)
-    return np.unique(corners[:, ::-1], axis=0)[:, ::-1].copy()
+    sorted_yx = np.unique(corners[:, ::-1], axis=0)
+    return sorted_yx[:, ::-1].copy()
 
 
 def _spans(
@@ -161,6 +164,11 @@ def reading_order(coords: Coords, lattice: Lattice, *, coarse_first: bool) -> ND
     column, row = (coords // lattice.step).T
     keys = [column, row, column // 8, row // 8]
     if coarse_first:
-        bits = column | row | 16
-        keys.append(-(bits & -bits))
+        keys.append(-_coarsest_stride(column, row))
     return np.lexsort(keys)
+
+
+def _coarsest_stride(column: Coords, row: Coords) -> Coords:
+    """Return the largest power of two, up to 16, that divides both a tile's column and its row."""
+    bits = column | row | 16
+    return bits & -bits  # The lowest bit that is set.

@@ -14,20 +14,22 @@ from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.slides.arrays import not_brightfield
 from napari_jigsaw_mil.slides.overview import Overview
 from napari_jigsaw_mil.tiling.clusters import with_room_for_clusters
-from napari_jigsaw_mil.tiling.colours import Colours, extremes, sort_colours
+from napari_jigsaw_mil.tiling.colour_masks import ColourMasks, channel_extremes, classify_colours
 from napari_jigsaw_mil.tiling.glass import glass_colour
 from napari_jigsaw_mil.tiling.marker import find_marker
-from napari_jigsaw_mil.tiling.masks import (
+from napari_jigsaw_mil.tiling.morphology import (
+    CellSizes,
     Mask,
-    Sizes,
-    closed,
-    even,
-    grown,
-    joined_to,
-    shrunk,
-    solid,
+    block_numbers,
+    cells_in,
+    close_gaps,
+    connected_to,
+    dilate,
+    erode,
+    larger_than_tile,
+    low_gradient,
 )
-from napari_jigsaw_mil.tiling.texture import Detail
+from napari_jigsaw_mil.tiling.texture import DetailProbe
 
 BLACK = 35
 MIN_WALL_DARKENING = 3
@@ -54,30 +56,32 @@ class Tissue:
         return marker / max(1, marker + kept)
 
 
-def find_tissue(name: str, overview: Overview, detail: Detail, sizes: Sizes, rule: str) -> Tissue:
+def find_tissue(
+    name: str, overview: Overview, detail: DetailProbe, sizes: CellSizes, rule: str
+) -> Tissue:
     """Mark tissue in the overview of one scene."""
     pixels = overview.pixels
     nothing = np.zeros(pixels.shape[:2], bool)
     if rule in {"all", "points"}:
         return Tissue(~nothing, nothing, overview.downsample)
-    lightest, darkest = extremes(*np.moveaxis(pixels, 2, 0))
+    lightest, darkest = channel_extremes(*np.moveaxis(pixels, 2, 0))
     if rule == "not-white":
         return Tissue(darkest < 220, nothing, overview.downsample)
     _check_brightfield(name, lightest[:-1, :-1], darkest[:-1, :-1])
     black = lightest < BLACK
-    blacked_out = solid(black, sizes.tile)
-    colours = sort_colours(pixels, glass_colour(pixels, detail))
+    blacked_out = larger_than_tile(black, sizes.tile)
+    colours = classify_colours(pixels, glass_colour(pixels, detail))
     if (lightest - darkest).max() <= 2:
-        stained = _stained_in_grey(pixels[..., 1], colours) & ~grown(blacked_out, 1)
+        stained = _stained_in_grey(pixels[..., 1], colours) & ~dilate(blacked_out, 1)
     else:
         stained = _stained(pixels[..., 1], colours, black, sizes)
-    ink = (
-        find_marker(pixels, colours, blacked_out, sizes.tile, detail) if rule == "auto" else nothing
-    )
+    ink = nothing
+    if rule == "auto":
+        ink = find_marker(pixels, colours, blacked_out, sizes.tile, detail)
     # In a finer overview, the camera's noise would pass for walls.
     walls = colours.pinkish & _thin_lines(pixels[..., 1]) if overview.downsample >= 8 else nothing
     mask = _tidied(stained & ~ink, walls & ~ink, sizes) & ~ink & ~blacked_out
-    mask = with_room_for_clusters(mask, colours.strong, grown(ink | blacked_out, 1), sizes)
+    mask = with_room_for_clusters(mask, colours.strong, dilate(ink | blacked_out, 1), sizes)
     # Damaged areas are tiled, so that the loss is counted and not passed off as glass.
     return Tissue(mask | overview.damaged, ink, overview.downsample)
 
@@ -90,7 +94,7 @@ def _check_brightfield(name: str, lightest: Pixels, darkest: Pixels) -> None:
         raise not_brightfield(name, "it shows light on a dark background")
 
 
-def _stained(green: Pixels, colours: Colours, black: Mask, sizes: Sizes) -> Mask:
+def _stained(green: Pixels, colours: ColourMasks, black: Mask, sizes: CellSizes) -> Mask:
     grey = colours.dark & ~colours.coloured & ~black
     stained = colours.coloured & ~black | _grainy(green, grey, sizes.tile)
     # The last cells run past the slide's edge into white, which on tinted glass gives them a hue.
@@ -100,21 +104,22 @@ def _stained(green: Pixels, colours: Colours, black: Mask, sizes: Sizes) -> Mask
     return stained
 
 
-def _stained_in_grey(grey: Pixels, colours: Colours) -> Mask:
+def _stained_in_grey(grey: Pixels, colours: ColourMasks) -> Mask:
     """Mark what is dark, unless the glass fades into it, as in the corners of a camera's field."""
-    return colours.dark & ~joined_to(~colours.dark, shrunk(even(grey, 3), 1))
+    return colours.dark & ~connected_to(~colours.dark, erode(low_gradient(grey, 3), 1))
 
 
 def _grainy(channel: Pixels, grey: Mask, tile_cells: float) -> Mask:
     """Keep the grey that varies both across and down, unlike a shadow or a coverslip's edge."""
     block = max(4, round(tile_cells))
-    cells = np.column_stack(np.divmod(np.flatnonzero(grey), grey.shape[1]))
-    blocks, counts = np.unique((cells // block) @ (grey.shape[1], 1), return_counts=True)
+    blocks = block_numbers(cells_in(grey), block, grey.shape[1])
+    blocks, counts = np.unique(blocks, return_counts=True)
     kept = np.zeros_like(grey)
     for index in blocks[counts > block**2 / 2].tolist():
         top, left = (block * place for place in divmod(index, grey.shape[1]))
         values = channel[top : top + block, left : left + block].astype(np.int16)
-        if min(np.median(np.abs(np.diff(values, axis=a))) for a in (0, 1)) >= MIN_GREY_GRAIN:
+        down, across = (np.median(np.abs(np.diff(values, axis=axis))) for axis in (0, 1))
+        if min(down, across) >= MIN_GREY_GRAIN:
             kept[max(0, top - block) : top + 2 * block, max(0, left - block) : left + 2 * block] = 1
     return kept & grey
 
@@ -124,11 +129,11 @@ def _thin_lines(channel: Pixels) -> Mask:
     return ndimage.black_tophat(channel, 3) >= MIN_WALL_DARKENING
 
 
-def _tidied(mask: Mask, walls: Mask, sizes: Sizes) -> Mask:
+def _tidied(mask: Mask, walls: Mask, sizes: CellSizes) -> Mask:
     """Drop dust, and fill the cells of fat beside the rest, but no larger hole."""
     if mask.all():
         return mask
-    mask = closed(remove_small_objects(mask, max_size=sizes.dust, connectivity=2))
-    filled = remove_small_holes(closed(mask | walls), max_size=int(2 * sizes.tile**2))
+    mask = close_gaps(remove_small_objects(mask, max_size=sizes.dust, connectivity=2))
+    filled = remove_small_holes(close_gaps(mask | walls), max_size=int(2 * sizes.tile**2))
     # Walls count only where they enclose an area, and only in one piece with stained tissue.
-    return joined_to(mask, mask | grown(shrunk(filled, 2), 2))
+    return connected_to(mask, mask | dilate(erode(filled, 2), 2))

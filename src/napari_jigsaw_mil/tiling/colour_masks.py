@@ -1,4 +1,4 @@
-"""Sort an overview's cells by their colour against the glass."""
+"""Classify an overview's cells by their colour against the glass."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_jigsaw_mil.pixels import Pixels
-from napari_jigsaw_mil.tiling.masks import Mask
+from napari_jigsaw_mil.tiling.morphology import Mask
 
 MIN_CHROMA = 9
 MIN_DARKENING = 25
@@ -16,7 +16,7 @@ MIN_WALL_PINK = 1.0
 _BAND_VALUES = 2**18
 
 
-class Colours(NamedTuple):
+class ColourMasks(NamedTuple):
     """Masks of an overview's cells.
 
     ``coloured``, ``strong`` and ``vivid`` have a hue, each deeper than the last. ``inky`` have a
@@ -31,20 +31,22 @@ class Colours(NamedTuple):
     pinkish: Mask
 
 
-def sort_colours(pixels: Pixels, glass: NDArray[np.float32]) -> Colours:
+def classify_colours(pixels: Pixels, glass: NDArray[np.float32]) -> ColourMasks:
     """Judge each cell as if the glass were white."""
     bands = np.array_split(pixels, min(len(pixels), pixels.size // _BAND_VALUES + 1))
-    return Colours(*np.concatenate([_sort_band(band, glass) for band in bands], axis=1))
+    return ColourMasks(*np.concatenate([_classify_band(band, glass) for band in bands], axis=1))
 
 
-def extremes(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def channel_extremes(
+    red: np.ndarray, green: np.ndarray, blue: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each cell's lightest and darkest channel."""
     return np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
 
 
-def _sort_band(pixels: Pixels, glass: NDArray[np.float32]) -> Colours:
+def _classify_band(pixels: Pixels, glass: NDArray[np.float32]) -> ColourMasks:
     red, green, blue = (pixels[..., c].astype(np.float32) * (255 / glass[c]) for c in range(3))
-    lightest, darkest = extremes(red, green, blue)
+    lightest, darkest = channel_extremes(red, green, blue)
     chroma = lightest - darkest
     green_ink = (green > red + 25) & (green > blue - 10)
     blue_ink = (blue > red + 60) & ((green > red + 30) | (red < 0.3 * blue))
@@ -52,7 +54,7 @@ def _sort_band(pixels: Pixels, glass: NDArray[np.float32]) -> Colours:
     # Eosin lets more blue through than red ink does, and DAB less red than orange or yellow ink.
     warm = (red > blue + 60) & (blue - green < 0.25 * chroma)
     red_ink = warm & ((red > 200) | (green < 0.5 * red))
-    return Colours(
+    return ColourMasks(
         # Stain has a hue and takes light away. Shadows and coverslip edges are grey.
         coloured=(chroma > MIN_CHROMA) & (darkest < 255 - MIN_CHROMA),
         strong=(chroma > 15) & (darkest < 200),

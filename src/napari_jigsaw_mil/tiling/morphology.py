@@ -1,4 +1,4 @@
-"""Steps on the masks of an overview, which may have millions of cells."""
+"""Binary morphology on the masks of an overview, which may have millions of cells."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ MIN_TISSUE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Sizes:
+class CellSizes:
     """In an overview's cells: a tile's edge, the step between tiles, and the area of dust."""
 
     tile: float
@@ -21,7 +21,7 @@ class Sizes:
     dust: int
 
 
-def grown(mask: Mask, cells: int) -> Mask:
+def dilate(mask: Mask, cells: int) -> Mask:
     """Dilate by a square. Shifted slices are several times faster than SciPy's filters."""
     result = mask.copy()
     for view in (result, result.T):
@@ -31,16 +31,17 @@ def grown(mask: Mask, cells: int) -> Mask:
     return result
 
 
-def shrunk(mask: Mask, cells: int) -> Mask:
+def erode(mask: Mask, cells: int) -> Mask:
     """Erode by a square, but not from the picture's border."""
-    return ~grown(~mask, cells)
+    return ~dilate(~mask, cells)
 
 
-def closed(mask: Mask) -> Mask:
-    return shrunk(grown(mask, 1), 1)
+def close_gaps(mask: Mask) -> Mask:
+    """Return the morphological closing by a square of three cells."""
+    return erode(dilate(mask, 1), 1)
 
 
-def even(channel: NDArray[np.uint8], step: int) -> Mask:
+def low_gradient(channel: NDArray[np.uint8], step: int) -> Mask:
     """Mark the cells within ``step`` grey levels of those to their right and below."""
     result = np.ones(channel.shape, bool)
     for values, view in ((channel, result), (channel.T, result.T)):
@@ -49,7 +50,7 @@ def even(channel: NDArray[np.uint8], step: int) -> Mask:
     return result
 
 
-def solid(mask: Mask, tile_cells: float) -> Mask:
+def larger_than_tile(mask: Mask, tile_cells: float) -> Mask:
     """Keep the areas that are larger than a tile, unlike a dark nucleus."""
     area = int(tile_cells**2)
     if np.count_nonzero(mask) <= area:
@@ -57,9 +58,21 @@ def solid(mask: Mask, tile_cells: float) -> Mask:
     return remove_small_objects(mask, max_size=area)
 
 
-def joined_to(seeds: Mask, mask: Mask) -> Mask:
+def connected_to(seeds: Mask, mask: Mask) -> Mask:
     """Keep the pieces of a mask that hold a seed."""
     pieces, count = ndimage.label(mask)
     seeded = np.zeros(count + 1, bool)
     seeded[pieces[seeds & mask]] = True
     return seeded[pieces]
+
+
+def cells_in(mask: Mask) -> NDArray[np.intp]:
+    """Return the (row, column) of each marked cell, as `numpy.argwhere` does more slowly."""
+    rows, columns = np.divmod(np.flatnonzero(mask), mask.shape[1])
+    return np.column_stack([rows, columns])
+
+
+def block_numbers(cells: NDArray[np.intp], block: int, width: int) -> NDArray[np.intp]:
+    """Return ``row * width + column`` of the square of ``block`` cells in which each cell lies."""
+    rows, columns = (cells // block).T
+    return rows * width + columns
