@@ -110,7 +110,7 @@ def analysis(slide: Path, folder: Path, models: list[Path]) -> None:
     ui.analyse(models[-1])
     ui.open(slide)
     row(
-        f"Cached slide of {len(dock.stage.states[-2].overlay.coords):,} tiles, s",
+        f"Cached slide of {len(dock.selector.states[-2].overlay.coords):,} tiles, s",
         seconds(lambda: (ui.press(dock.run_button), ui.wait(lambda: dock.state.overlay))),
     )
     ui.settle()

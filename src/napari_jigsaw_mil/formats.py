@@ -140,19 +140,38 @@ def _is_zarr_image(folder: Path) -> bool:
 
 def slide_parts(path: Path) -> list[Path]:
     """Return the other files that a slide's file, or its folder, stands for."""
-    suffix = known_suffix(path.name)
-    if path.is_dir():
-        parts = _files_under(path) if container(path) else dicom_slide(path)
-    elif suffix == ".mrxs":
-        parts = _files_under(path.with_suffix(""))
-    elif suffix == ".vsi":
-        parts = _files_under(path.with_name(f"_{path.stem}_"))
-    elif suffix in {".vms", ".vmu"} and path.is_file():
+    if folder := _folder_of_parts(path):
+        parts = _files_under(folder)
+    elif path.is_dir():
+        parts = dicom_slide(path)
+    elif known_suffix(path.name) in {".vms", ".vmu"} and path.is_file():
         listed = re.findall(rb"=[ \t]*([^\r\n]*\S)", path.read_bytes())
         parts = sorted(file for file in path.parent.iterdir() if os.fsencode(file.name) in listed)
     else:
         parts = dicom_slide(path) if is_dicom(path) else []
     return [part for part in parts if part != path]
+
+
+def is_part_of(file: Path, slide: Path) -> bool:
+    """Tell whether a file is among a slide's parts, without listing a million chunks."""
+    if folder := _folder_of_parts(slide):
+        return file.resolve().is_relative_to(folder.resolve())
+    if slide.is_dir():
+        return is_dicom(file) and file.resolve().parent == slide.resolve()
+    if is_dicom(slide) and not is_dicom(file):
+        return False
+    return file.resolve() in {part.resolve() for part in slide_parts(slide)}
+
+
+def _folder_of_parts(path: Path) -> Path | None:
+    """Return the folder that is all one slide's, in the formats that have one."""
+    if path.is_dir():
+        return path if container(path) else None
+    if known_suffix(path.name) == ".mrxs":
+        return path.with_suffix("")
+    if known_suffix(path.name) == ".vsi":
+        return path.with_name(f"_{path.stem}_")
+    return None
 
 
 def _files_under(folder: Path) -> list[Path]:

@@ -224,7 +224,10 @@ def test_models_and_slides_keep_their_own_results(ui, analysed, run, tmp_path):
     ui.settle()
     assert (dock.state.layer, dock.state.overlays, visible_maps(ui.viewer)) == (other, {}, [])
     ui.analyse(run.model_path)
-    assert [state.overlay.prediction.label for state in dock.stage.states] == ["lesion", "normal"]
+    assert [state.overlay.prediction.label for state in dock.selector.states] == [
+        "lesion",
+        "normal",
+    ]
     ui.viewer.layers.remove(other)
     ui.idle(0.1)
     assert not any("synthetic_52" in layer.name for layer in ui.viewer.layers)

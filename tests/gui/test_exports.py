@@ -52,3 +52,21 @@ def test_reviews_never_replace_the_table_the_features_or_the_run(
     assert refused(ui, dock, dock.export_button, root / "run" / "cv_predictions.csv", monkeypatch)
     ui.dock("Train").form.assign({"labels": table})
     assert refused(ui, ui.dock("Cohort"), dock.export_button, table, monkeypatch)
+
+
+def test_the_inner_files_of_a_slide_are_safe_and_its_neighbours_are_not_held_back(
+    ui, bags_run, tmp_path, monkeypatch
+):
+    root = shutil.copytree(bags_run.folder.parent / "in", tmp_path / "in")
+    inner = [root / "m" / "Slidedat.ini", root / "z.ome.zarr" / "0" / "0.0"]
+    for path in (*inner, root / "m.mrxs", root / "old.csv"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("kept")
+    dock = ui.dock("Cohort")
+    dock.form.assign({"folder": root, "model": bags_run.folder})
+    ui.press(dock.run_button)
+    ui.settle()
+    for path in inner:
+        assert refused(ui, dock, dock.export_button, path, monkeypatch)
+    assert not refused(ui, dock, dock.export_button, root / "old.csv", monkeypatch)
+    assert "slide_id" in (root / "old.csv").read_text()

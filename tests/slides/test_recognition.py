@@ -100,6 +100,8 @@ def test_dicom_is_grouped_by_its_content(tmp_path):
     assert "not a whole-slide" in formats.recognise(scan).reason
     other = write_dicom(tmp_path / "z", "1.5")
     assert [files[0] for files in formats.dicom_series(tmp_path)] == [one[0], other]
+    assert formats.is_part_of(one[1], one[0]) and formats.is_part_of(one[1], tmp_path)
+    assert not formats.is_part_of(other, one[0]) and not formats.is_part_of(scan, tmp_path)
 
 
 def test_real_dicom_opens_without_suffixes_and_by_its_index(data, tmp_path):
@@ -133,6 +135,9 @@ def test_a_slides_parts_are_known(tmp_path):
     )
     for name, expected in parts.items():
         assert formats.slide_parts(tmp_path / name) == [tmp_path / part for part in expected]
+        others = [path for path in tmp_path.rglob("*") if path.is_file() and path.name != name]
+        inside = {path for path in others if formats.is_part_of(path, tmp_path / name)}
+        assert inside == {tmp_path / part for part in expected}
 
 
 @pytest.mark.parametrize("name", ["a.bif", "a.tif"])

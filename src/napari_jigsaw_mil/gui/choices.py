@@ -31,4 +31,4 @@ class ModelChoice:
             return load_model(file)
 
         title = file.parent.name if file.stem == "model" else file.stem
-        return cls(str(file), title, file, load)
+        return cls(key=str(file), title=title, file=file, load=load)

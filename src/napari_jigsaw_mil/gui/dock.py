@@ -17,7 +17,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_jigsaw_mil import files
+from napari_jigsaw_mil import files, formats
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.forms import Form
 from napari_jigsaw_mil.gui.jobs import Job, JobBar
@@ -38,6 +38,10 @@ def _layer_files(viewer: Any) -> Iterator[Path | None]:
             yield Path(layer.source.path)
         if source := layer.metadata.get(SOURCE_KEY):
             yield from (source.slide, source.features)
+
+
+def _is_part_of_any(file: Path, slides: Iterable[Path]) -> bool:
+    return any(formats.is_part_of(file, slide) for slide in slides)
 
 
 class Dock(QScrollArea):
@@ -92,13 +96,14 @@ class Dock(QScrollArea):
         return [*self.form.paths()]
 
     def refuse_inputs(self, outputs: Iterable[Path], read: Iterable[Path] = ()) -> None:
-        """Refuse to export over the file of any layer, or the input of any of our docks."""
-        docks = {
-            self,
-            *(w for w in self.viewer.window.dock_widgets.values() if isinstance(w, Dock)),
-        }
-        inputs = [path for dock in docks for path in dock.input_files()]
-        files.refuse_inputs(outputs, [*read, *inputs, *_layer_files(self.viewer)])
+        """Refuse to export over the file of any layer, any dock's input, or a part of those."""
+        widgets = self.viewer.window.dock_widgets.values()
+        docks = {self, *(widget for widget in widgets if isinstance(widget, Dock))}
+        of_docks = [path for dock in docks for path in dock.input_files()]
+        inputs = [path for path in (*read, *of_docks, *_layer_files(self.viewer)) if path]
+        existing = [path for path in outputs if path.exists()]
+        parts = [path for path in existing if _is_part_of_any(path, inputs)]
+        files.refuse_inputs(existing, [*inputs, *parts])
 
     def timer(self, action: Callable[[], object]) -> QTimer:
         """Return a timer that runs an action once after each start."""

@@ -206,6 +206,12 @@ def _file_edit(mode: str, pattern: str | None = None) -> Any:
     return control
 
 
+def _encoder_caption(name: str) -> str:
+    encoder = ENCODERS[name]
+    access = ", on request" if encoder.gated else ""
+    return f"{name}: {encoder.width}, {encoder.licence}{access}"
+
+
 def _control(entry: Field[Any]) -> Any:
     kind, name, choices = kind_of(entry), entry.name, entry.metadata["choices"]
     if kind is bool:
@@ -216,16 +222,13 @@ def _control(entry: Field[Any]) -> Any:
         low, high = entry.metadata["within"]
         return widgets.SpinBox(value=entry.default, min=low, max=high)
     if name == "encoder":
-        choices = [
-            (f"{key}: {e.width}, {e.licence}{', on request' * e.gated}", key)
-            for key, e in ENCODERS.items()
-        ]
+        choices = [(_encoder_caption(key), key) for key in ENCODERS]
     elif name == "model":
         choices = [key for key, model in MODELS.items() if not model.compare_only]
     elif name in COLUMNS:
         choices = [AUTOMATIC]
     if choices:
-        control = widgets.ComboBox(choices=choices, value=entry.default or AUTOMATIC)
+        control = widgets.ComboBox(choices=list(choices), value=entry.default or AUTOMATIC)
         narrow(control.native)
         return control
     # Text, because a spin box would round a learning rate to zero and cannot be left empty.

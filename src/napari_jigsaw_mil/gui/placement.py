@@ -19,6 +19,17 @@ def placed(slide: Any, origin: tuple[float, float] = (0, 0), cell: float = 1) ->
     }
 
 
+def set_scale(slide: Any, mpp: float, layers_on_top: list[Any]) -> None:
+    """Measure a slide layer in microns. The layers on it keep their places."""
+    cells = [layer.scale[0] / slide.scale[0] for layer in layers_on_top]
+    centres = [slide.world_to_data(layer.data_to_world((0, 0))) for layer in layers_on_top]
+    update_layer(slide, scale=(mpp, mpp), units=("um", "um"))
+    for layer, cell, first_centre in zip(layers_on_top, cells, centres, strict=True):
+        origin = to_level_0(first_centre) - cell / 2
+        moved = placed(slide, tuple(origin), cell)
+        update_layer(layer, **{name: moved[name] for name in ("scale", "translate", "units")})
+
+
 def to_data(points: np.ndarray) -> np.ndarray:
     """Convert level-0 (x, y), counted from pixel corners, to a slide layer's data coordinates."""
     return np.asarray(points)[..., ::-1] - 0.5

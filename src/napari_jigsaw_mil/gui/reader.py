@@ -16,6 +16,8 @@ from napari_jigsaw_mil.slides.overview import read_area
 from napari_jigsaw_mil.slides.slide import Slide
 
 SOURCE_KEY = "jigsaw_mil_source"
+# A scale that a layer has for its scale bar alone, so that the user can still correct it.
+ENTERED_MPP_KEY = "jigsaw_mil_entered_mpp"
 # napari reads the coarsest level whole, on the main thread.
 _COARSEST_PX = 768
 # A DICOM slide's folder has a few files, and some other folder may have a million.
@@ -36,23 +38,36 @@ class PyramidLevel:
         self.size = self.shape[0] * self.shape[1] * 3
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        given = key if isinstance(key, tuple) else (key,)
-        rows, columns, channels = (*(k for k in given if k is not ...), *[slice(None)] * 3)[:3]
-        spans = [range(length)[k] for k, length in zip((rows, columns), self.shape, strict=False)]
-        ranges = [span if isinstance(span, range) else range(span, span + 1) for span in spans]
-        if not all(ranges):
-            return np.zeros((*map(len, ranges), 3), np.uint8)[..., channels]
-        (top, bottom), (left, right) = (sorted((r[0], r[-1])) for r in ranges)
-        area = read_area(
-            self.slide, left, top, right - left + 1, bottom - top + 1, self.downsample, Progress()
-        )
-        down, across = (
-            slice(None, None, span.step) if isinstance(span, range) else 0 for span in spans
-        )
-        return area.pixels[down, across, channels]
+        rows, columns, channels = _three_indices(key)
+        ys, xs = _positions(rows, self.shape[0]), _positions(columns, self.shape[1])
+        if not (ys and xs):
+            return np.zeros((len(ys), len(xs), 3), np.uint8)[..., channels]
+        top, bottom = sorted((ys[0], ys[-1]))
+        left, right = sorted((xs[0], xs[-1]))
+        width, height = right - left + 1, bottom - top + 1
+        area = read_area(self.slide, left, top, width, height, self.downsample, Progress())
+        return area.pixels[_within_area(rows), _within_area(columns), channels]
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
+
+
+def _three_indices(key: Any) -> list[Any]:
+    """Spell out an index as rows, columns and channels."""
+    given = key if isinstance(key, tuple) else (key,)
+    indices = [index for index in given if index is not ...]
+    return indices + [slice(None)] * (3 - len(indices))
+
+
+def _positions(index: int | slice, length: int) -> range:
+    """Return the positions along an axis that an index picks."""
+    picked = range(length)[index]
+    return picked if isinstance(picked, range) else range(picked, picked + 1)
+
+
+def _within_area(index: int | slice) -> int | slice:
+    """Return what remains of an index once just the area that it spans has been read."""
+    return slice(None, None, index.step) if isinstance(index, slice) else 0
 
 
 def slide_layer(source: Source) -> LayerData:
@@ -73,6 +88,14 @@ def slide_layer(source: Source) -> LayerData:
         **({"scale": (mpp, mpp), "units": ("um", "um")} if mpp else {}),
     }
     return levels if len(levels) > 1 else levels[0], options, "image"
+
+
+def with_entered_scale(options: dict[str, Any], mpp: float) -> dict[str, Any]:
+    """Add the user's microns per pixel to the options of a slide's layer, if it has none."""
+    if "scale" in options:
+        return options
+    metadata = {**options["metadata"], ENTERED_MPP_KEY: mpp}
+    return {**options, "scale": (mpp, mpp), "units": ("um", "um"), "metadata": metadata}
 
 
 def get_reader(path: str | list[str]) -> Callable[[Any], list[LayerData]] | None:

@@ -33,9 +33,7 @@ def fly_to(viewer: Any, overlay: Overlay, tile: int) -> None:
 
 def caption(viewer: Any, text: str) -> None:
     """Write in the corner of the canvas."""
-    label, style = (
-        viewer.canvas.overlays.text,
-        {"position": "top_left", "box": True, "font_size": 8},
-    )
+    label = viewer.canvas.overlays.text
+    style = {"position": "top_left", "box": True, "font_size": 8}
     if label.text != text:
         label.update({"text": text, "visible": bool(text), **style})

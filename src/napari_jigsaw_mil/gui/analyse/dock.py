@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from napari_jigsaw_mil.errors import Cancelled, JigsawError, ScaleError, TrainingScaleError
 from napari_jigsaw_mil.gui import parts
+from napari_jigsaw_mil.gui.analyse.analysis_panel import AnalysisPanel
 from napari_jigsaw_mil.gui.analyse.area import AreaLayers
 from napari_jigsaw_mil.gui.analyse.area_tools import AreaTools
 from napari_jigsaw_mil.gui.analyse.layer_slides import LayerSlide
-from napari_jigsaw_mil.gui.analyse.outcome import AnalysisPanel
-from napari_jigsaw_mil.gui.analyse.stage import SlideState, Stage
+from napari_jigsaw_mil.gui.analyse.slide_selector import SlideSelector, SlideState
 from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.forms import Form
@@ -32,7 +32,8 @@ class AnalyseDock(Dock):
         super().__init__(napari_viewer, per_tile=True)
         self._running: tuple[SlideState, ModelChoice] | None = None
         self._settle = self.timer(self._run_again)
-        self.stage, self.outcome, self.area_tools = Stage(self), AnalysisPanel(self), AreaTools()
+        self.selector = SlideSelector(self)
+        self.outcome, self.area_tools = AnalysisPanel(self), AreaTools()
         self.form, self.hint = Form(self, "analyse"), parts.Text()
         self.note = parts.Text(style=parts.SMALL)
         self.scale = self.form.section(*_NO_SCALE)
@@ -40,7 +41,7 @@ class AnalyseDock(Dock):
         model = self.form.path("model", MODEL_TIP, "r", "*.safetensors")
         advanced = self.form.section("device", "precision", "weights", "cache")
         self.fill(
-            parts.labelled(("Slide", self.stage), ("Model", model)),
+            parts.labelled(("Slide", self.selector), ("Model", model)),
             self.scale,
             self.run_button,
             self.status,
@@ -51,21 +52,23 @@ class AnalyseDock(Dock):
             parts.collapsible("Advanced", "Device, precision and cache.", advanced),
         )
         self.scale.hide()
-        self.stage.switched.connect(self._on_switch)
-        self.stage.changed.connect(self._refresh)
-        self.stage.closed.connect(self._on_close)
+        self.selector.switched.connect(self._on_switch)
+        self.selector.changed.connect(self._refresh)
+        self.selector.closed.connect(self._on_close)
         self.status.job.happened.connect(self._on_event)
         self.status.job.failed.connect(self._on_failure)
-        self.stage.sweep()
+        self.selector.remove_closed()
         Job(self).start(_import_core, lambda _: None)
 
     @property
     def state(self) -> SlideState | None:
         """The slide in view, with its results."""
-        return self.stage.current
+        return self.selector.current
 
     def input_files(self) -> list[Path | None]:
-        models = [choice.file for state in self.stage.states for choice in state.choices.values()]
+        models = [
+            choice.file for state in self.selector.states for choice in state.choices.values()
+        ]
         return [*super().input_files(), *models]
 
     def use_model(self, path: Path) -> None:
@@ -94,20 +97,21 @@ class AnalyseDock(Dock):
         if self.state and self.state.overlay:
             self.run(self.state.choices[self.state.current])
 
-    def _on_event(self, event: Any) -> None:
+    def _on_event(self, event: object) -> None:
         if self._running is None or isinstance(event, Step):
             return
         from napari_jigsaw_mil.prediction.preview import Preview
         from napari_jigsaw_mil.tiling.tissue import Tissue
 
         state, choice = self._running
-        if isinstance(event, Note):
-            self.note.relay(event.text)
-        elif isinstance(event, Tissue) and state.area is None:
-            edited = partial(self._settle.start, _SETTLE_MS)
-            state.area = AreaLayers(self.viewer, state.layer, event, edited)
-        elif isinstance(event, Preview):
-            state.overlay_for(self.viewer, choice).take_preview(event)
+        match event:
+            case Note(text):
+                self.note.relay(text)
+            case Tissue() if state.area is None:
+                edited = partial(self._settle.start, _SETTLE_MS)
+                state.area = AreaLayers(self.viewer, state.layer, event, edited)
+            case Preview():
+                state.overlay_for(self.viewer, choice).take_preview(event)
         self._refresh()
 
     def _on_done(self, analysis: "Analysis") -> None:
@@ -115,6 +119,8 @@ class AnalyseDock(Dock):
             return
         (state, choice), self._running = self._running, None
         state.overlay_for(self.viewer, choice).take(analysis)
+        if state.answers["slide_mpp"] and (mpp := analysis.bag.provenance.slide_mpp):
+            self.selector.show_in_microns(state, mpp)
         self._refresh()
         if state is self.state:
             self.area_tools.tidy()
@@ -144,7 +150,7 @@ class AnalyseDock(Dock):
             self.status.job.cancel()
 
     def _refresh(self) -> None:
-        self.stage.hide_others()
+        self.selector.hide_others()
         self.hint.say(
             "" if self.state else "Drop a slide on napari, or open one from the File menu."
         )

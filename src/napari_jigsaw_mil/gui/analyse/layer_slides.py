@@ -13,7 +13,7 @@ from napari.layers import Image
 
 from napari_jigsaw_mil import formats
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.gui.reader import SOURCE_KEY
+from napari_jigsaw_mil.gui.reader import ENTERED_MPP_KEY, SOURCE_KEY
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Predicting, Runtime
@@ -34,6 +34,18 @@ def is_slide(layer: Any) -> bool:
     return isinstance(layer, Image) and layer.rgb and layer.ndim == 2
 
 
+def own_mpp(layer: Any) -> float | None:
+    """Return a layer's microns per pixel, unless it has them from a dock."""
+    microns = [
+        (scale * unit).to("um").magnitude
+        for scale, unit in zip(layer.scale, layer.units, strict=True)
+        if (1 * unit).check("[length]")
+    ]
+    if len(microns) != 2 or np.allclose(microns, layer.metadata.get(ENTERED_MPP_KEY, 0)):
+        return None
+    return judge_scale(microns)[0]
+
+
 @dataclass(frozen=True)
 class LayerSlide:
     """What a background thread needs of a layer, taken on the GUI thread."""
@@ -46,24 +58,15 @@ class LayerSlide:
 
     @classmethod
     def of(cls, layer: Any) -> "LayerSlide":
-        microns = [
-            (s * unit).to("um").magnitude
-            for s, unit in zip(layer.scale, layer.units, strict=True)
-            if (1 * unit).check("[length]")
-        ]
         arrays = list(layer.data) if layer.multiscale else [layer.data]
-        mpp = judge_scale(microns)[0] if len(microns) == 2 else None
         path = Path(layer.source.path) if layer.source.path else None
-        return cls(layer.name, arrays, mpp, layer.metadata.get(SOURCE_KEY), path)
+        source = layer.metadata.get(SOURCE_KEY)
+        return cls(name=layer.name, arrays=arrays, mpp=own_mpp(layer), source=source, path=path)
 
     def open(self) -> Slide:
         """Return the layer's own pixels."""
-        return Slide(
-            self.name,
-            array_levels(self.name, self.arrays, "YXS"),
-            self.mpp,
-            "its layer has no unit of length",
-        )
+        levels = array_levels(self.name, self.arrays, "YXS")
+        return Slide(self.name, levels, mpp=self.mpp, scale_fault="its layer has no unit of length")
 
     def analyse(
         self,
@@ -87,8 +90,8 @@ class LayerSlide:
                 model, source, runtime, options, progress, area, needs_places=True, live=True
             )
         else:
-            with SlideTiler(self.name, self._fingerprint(), self.open, runtime, self.mpp) as scan:
-                bag = scan_bag(model, scan, options, progress, area, live=True)
+            with SlideTiler(self.name, self._fingerprint(), self.open, runtime, self.mpp) as tiler:
+                bag = scan_bag(model, tiler, options, progress, area, live=True)
             slide_id = _NOT_IN_FILE_NAMES.sub("_", self.name)  # The maps are named after it.
             analysis = analyse_bag(slide_id, model, bag, self.open, progress, area)
         analysis.dependency(0)  # Prepared here, so that a click is instant.

@@ -61,7 +61,7 @@ class Overlay:
         self.revision = object()
         self._marked: Dependency | None = None
         self._picked: np.ndarray | None = None
-        self._barred: set[str] = set()
+        self._with_colour_bar: set[str] = set()
         self._painted: dict[str, object] = {}
         self._rows: np.ndarray | slice = slice(None)
 
@@ -136,9 +136,10 @@ class Overlay:
     def add_next(self, look: Look) -> bool:
         """Add one missing colour bar or layer, if any. All at once would stall the window."""
         missing = [name for name in self._available() if name not in self.layers]
-        bare = [n for n, layer in self.layers.items() if layer.visible and n not in self._barred]
+        visible = [name for name, layer in self.layers.items() if layer.visible]
+        bare = [name for name in visible if name not in self._with_colour_bar]
         if bare:
-            self._barred.add(bare[0])
+            self._with_colour_bar.add(bare[0])
             self.layers[bare[0]].colorbar.visible = True
         elif self.analysis and missing:
             self._paint(missing[0], look)
@@ -212,11 +213,11 @@ class Overlay:
         self.marks.editable = False
 
     def hide(self) -> None:
-        for layer in self._all():
+        for layer in self.all_layers():
             update_layer(layer, visible=False)
 
     def remove(self) -> None:
-        discard(self.viewer, *self._all())
+        discard(self.viewer, *self.all_layers())
 
-    def _all(self) -> list[Any]:
+    def all_layers(self) -> list[Any]:
         return [*self.layers.values(), *([] if self.marks is None else [self.marks])]

@@ -20,7 +20,7 @@ from napari_jigsaw_mil.gui.launch import open_dock
 from napari_jigsaw_mil.gui.parts import button
 from napari_jigsaw_mil.gui.placement import discard
 from napari_jigsaw_mil.gui.questions import Question
-from napari_jigsaw_mil.gui.reader import LayerData, slide_layer
+from napari_jigsaw_mil.gui.reader import LayerData, slide_layer, with_entered_scale
 from napari_jigsaw_mil.progress import Note, Progress
 from napari_jigsaw_mil.review.verdicts import Reviews
 from napari_jigsaw_mil.settings import Labelling
@@ -30,15 +30,8 @@ if TYPE_CHECKING:
 
 _ADVANCED = (
     *("slide_mpp", "training_mpp", "native", "target", "classes", "sheet", "encoding", "id_column"),
-    *(
-        "patient_column",
-        "patient_pattern",
-        "slide_table",
-        "device",
-        "precision",
-        "weights",
-        "cache",
-    ),
+    *("patient_column", "patient_pattern", "slide_table"),
+    *("device", "precision", "weights", "cache"),
 )
 
 
@@ -149,13 +142,16 @@ class CohortDock(Dock):
         if self.question.ask(error, self.guarded(self._predict)):
             self.status.message.say("")
 
-    def _on_event(self, event: Any) -> None:
-        if isinstance(event, Note) and self.table.rowCount():  # Late ones qualify the results.
-            self.summary.caution(event.text)
-        elif isinstance(event, Note):
-            self.summary.note(event.text)
-        elif self._model and self.reviews and hasattr(event, "row"):
-            self._add([Entry(event.source, event.row, self._model, self.reviews)])
+    def _on_event(self, event: object) -> None:
+        from napari_jigsaw_mil.commands.predict import Predicted
+
+        match event:
+            case Note(text) if self.table.rowCount():  # Late ones qualify the results.
+                self.summary.caution(text)
+            case Note(text):
+                self.summary.note(text)
+            case Predicted() if self._model and self.reviews:
+                self._add([Entry(event.source, event.row, self._model, self.reviews)])
 
     def _on_predicted(self, table: Any) -> None:
         # A slide is marked late where a later slide of its patient proves to be a training slide.
@@ -223,11 +219,13 @@ class CohortDock(Dock):
     def _show_slide(self, entry: Entry, layer: LayerData) -> None:
         analyse = open_dock(self.viewer, "Analyse")
         open_dock(self.viewer, "Cohort")
-        mpp = self._options.get("slide_mpp")  # For the scale bar, where the file has no scale.
-        scale = {"scale": (mpp, mpp), "units": ("um", "um")} if mpp else {}
+        data, options, _ = layer
+        if mpp := self._options.get("slide_mpp"):
+            options = with_entered_scale(options, mpp)
         # The new slide comes first: emptying the viewer and refilling it at once can crash OpenGL.
-        last, self._layer = self._layer, self.viewer.add_image(layer[0], **(scale | layer[1]))
-        discard(self.viewer, *([] if last is None else [last]))
+        last, self._layer = self._layer, self.viewer.add_image(data, **options)
+        if last is not None:
+            discard(self.viewer, last)
         self.viewer.canvas.overlays.scale_bar.visible = True
         analyse.form.assign(self._options)
         analyse.run(entry.model)
@@ -253,5 +251,7 @@ def _run_inputs(run: "Run") -> list[Path]:
 
 def _held_out_entry(run: "Run", slide: dict[str, Any], reviews: Reviews) -> Entry:
     key, title = f"{run.model_path}:{slide['fold']}", f"{run.folder.name}, fold {slide['fold']}"
-    model = ModelChoice(key, title, run.model_path, partial(run.unseen_by, slide))
+    model = ModelChoice(
+        key=key, title=title, file=run.model_path, load=partial(run.unseen_by, slide)
+    )
     return Entry(run.source(slide), run.row(slide), model, reviews)

@@ -19,7 +19,7 @@ from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.train.findings import Findings
 from napari_jigsaw_mil.gui.train.outcome import RunPanel
 from napari_jigsaw_mil.gui.train.request import Request, folder_beside
-from napari_jigsaw_mil.progress import Note, Step
+from napari_jigsaw_mil.progress import Epoch
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling, Training
 
 _REDRAW_S = 1.0
@@ -31,7 +31,7 @@ _HINT = "Choose a folder with one sub-folder of slides per class, or any folder 
 class TrainDock(Dock):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.epochs: list[Any] = []
+        self.epochs: list[Epoch] = []
         self._drawn_at = 0.0
         self.settle = self.timer(self._check)
         self.form = Form(self, "train")
@@ -132,8 +132,8 @@ class TrainDock(Dock):
             for section in self.inputs.findChildren(QCollapsible):
                 section.collapse(animate=False)
 
-    def _on_event(self, event: Any) -> None:
-        if isinstance(event, Step | Note):
+    def _on_event(self, event: object) -> None:
+        if not isinstance(event, Epoch):
             return
         self.status.advance(event.epoch / event.planned_epochs)
         self.epochs = [*(epoch for epoch in self.epochs if epoch.model == event.model), event]
@@ -146,7 +146,7 @@ class TrainDock(Dock):
         self.outcome.present(result)
 
 
-def _draw_curves(epochs: list[Any], axes: Any) -> None:
+def _draw_curves(epochs: list[Epoch], axes: Any) -> None:
     from napari_jigsaw_mil.evaluation.plots import learning_curves
 
     learning_curves(axes, epochs)

@@ -55,23 +55,23 @@ class Findings(QWidget):
         self.estimate.say(self.estimate.text().replace(_CHECKING, ""))
 
     def _on_finding(self, event: object) -> None:
-        from napari_jigsaw_mil.commands import check as survey
+        from napari_jigsaw_mil.commands import check
 
         match event:
-            case survey.Columns(names):
+            case check.Columns(names):
                 self.columns_found.emit(names)
-            case survey.Census(counts, notes):
+            case check.Census(counts, notes):
                 self.counts.say("\n".join(counts))
                 self.notes.relay(" ".join(notes))
-            case survey.Account(rows):
+            case check.Account(rows):
                 self.account.present(rows)
             case Note(text):
                 self._warn(text)
-            case survey.Unscaled():
+            case check.Unscaled():
                 self.scale_needed.emit()
-            case survey.TilingPreview(pixels, caption):
+            case check.TilingPreview(pixels, caption):
                 self.preview.setPixmap(parts.pixmap(pixels))
                 self.preview.show()
                 self.estimate.say(caption)
-            case survey.Estimate():
+            case check.Estimate():
                 self.estimate.say(str(event))

@@ -11,7 +11,7 @@ from napari_jigsaw_mil.gui.analyse import canvas
 from napari_jigsaw_mil.gui.analyse.gallery import Gallery
 from napari_jigsaw_mil.gui.analyse.overlay import Overlay
 from napari_jigsaw_mil.gui.analyse.panels import MapControls, ResultPanel
-from napari_jigsaw_mil.gui.analyse.stage import SlideState
+from napari_jigsaw_mil.gui.analyse.slide_selector import SlideState
 from napari_jigsaw_mil.gui.dock import Dock
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class AnalysisPanel(QWidget):
     def _choose_result(self, index: int) -> None:
         if self._state:
             self._state.current = list(self._state.overlays)[index]
-            self._state.recede(entirely=False)
+            self._state.hide_other_results()
             self.present(self._state)
 
     def _draw(self) -> None:
