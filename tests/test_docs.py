@@ -8,8 +8,8 @@ import yaml
 from support import ROOT, SAMPLES, feature_cohort
 
 import napari_jigsaw_mil as jm
-from napari_jigsaw_mil import formats
-from napari_jigsaw_mil.catalogue import MODELS, ModelEntry
+from napari_jigsaw_mil import formats, tasks
+from napari_jigsaw_mil.catalogue import MODELS, TASKS, ModelEntry
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -43,6 +43,18 @@ def test_a_new_model_takes_one_file_and_one_line(tmp_path, monkeypatch):
     run = jm.train(feature_cohort(tmp_path / "in", (24, 24)), tmp_path / "run", model="gated")
     assert run.metrics["auc"] > 0.9
     assert jm.analyse(run.folder, tmp_path / "in" / "b" / "b0.h5").prediction.attention.argmax() < 5
+
+
+def test_a_new_task_takes_one_file_and_one_line(tmp_path, monkeypatch):
+    (tmp_path / "count.py").write_text(blocks(ROOT / "docs" / "architecture.md", "py")[1])
+    monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path)])
+    monkeypatch.setitem(TASKS, "count", "count:Count")
+    bags = feature_cohort(tmp_path / "in", (24, 24))
+    rows = [f"{path.stem},{200 if path.stem[0] == 'b' else 2}" for path in bags.rglob("*.h5")]
+    (tmp_path / "t.csv").write_text("\n".join(["slide,cells", *rows]))
+    run = jm.train(bags, tmp_path / "run", labels=tmp_path / "t.csv", task="count", folds=3)
+    low, high = jm.predict(run.folder, [bags / "a" / "a0.h5", bags / "b" / "b0.h5"])["prediction"]
+    assert low < 10 < 50 < high
 
 
 def test_links_lead_somewhere():

@@ -54,6 +54,7 @@ MODELS = {
 # Each is named as ``module:Class`` within the ``tasks`` package.
 TASKS = {
     "classification": "classification:Classification",
+    "ordinal": "ordinal:Ordinal",
     "regression": "regression:Regression",
 }
 

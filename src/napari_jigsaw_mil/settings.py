@@ -93,7 +93,9 @@ class Labelling(Options):
     )
     target: str | None = option(None, "Column to predict.")
     classes: str | None = option(
-        None, "Use only these labels, separated by commas. Other slides are left out.", several=True
+        None,
+        "Use only these labels, separated by commas. For --task ordinal, lowest first.",
+        several=True,
     )
     id_column: str | None = option(None, "Column of slide names.")
     patient_column: str | None = option(None, "Column of patients.")
@@ -113,7 +115,11 @@ class Labelling(Options):
 class Evaluation(Options):
     """Task and cross-validation"""
 
-    task: str = option("classification", "Predict classes or a number.", choices=TASKS)
+    task: str = option(
+        "classification",
+        "Predict classes, ordered classes such as grades, or a number.",
+        choices=TASKS,
+    )
     positive: str | None = option(None, "Of two classes, the one that sensitivity refers to.")
     sensitivity: float | None = option(
         None, "Set the decision threshold to reach this sensitivity.", within=(0.01, 1)

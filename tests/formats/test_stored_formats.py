@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support import LESION_SLIDE, ROOT
+from support import LESION_SLIDE, ROOT, feature_cohort
 
 import napari_jigsaw_mil as jm
 
@@ -33,3 +34,21 @@ def test_a_stored_run_can_be_reviewed():
         run.row(slide)["prob_lesion"], abs=0.01
     )
     assert run.metrics["classes"] == ["normal", "lesion"]
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "headline"),
+    [("three_classes", "classification", "AUC"), ("regression", "regression", "R²")],
+)
+def test_runs_that_stored_no_task_open_whole(tmp_path, name, task, headline):
+    bags, run = feature_cohort(tmp_path / "bags", (3, 3, 3)), jm.load_run(V1 / name)
+    expected = json.loads((V1 / name / "expected.json").read_text())
+    prediction = jm.analyse(run, bags / "c" / "c0.h5").prediction
+    assert (prediction.task.kind, run.metrics["task"], headline in repr(run)) == (task, task, True)
+    assert prediction.label == pytest.approx(expected["label"], abs=1e-4)
+    for field in ("outputs", "uncertainty"):
+        assert getattr(prediction, field) == pytest.approx(expected[field], abs=1e-4)
+    np.testing.assert_allclose(prediction.scores[:2], expected["scores"], atol=1e-4)
+    for slide in run.record["slides"]:
+        held_out = jm.analyse(run.unseen_by(slide), tmp_path / slide["features"]).prediction
+        assert held_out.label == pytest.approx(slide["prediction"], abs=1e-4)
