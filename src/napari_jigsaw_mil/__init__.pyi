@@ -1,10 +1,10 @@
 from .commands.check import Check as Check
+from .commands.compare import Comparison as Comparison
+from .commands.compare import compare as compare
 from .commands.demo import demo as demo
 from .commands.extract import extract as extract
 from .commands.predict import analyse as analyse
 from .commands.predict import predict as predict
-from .commands.train import Comparison as Comparison
-from .commands.train import compare as compare
 from .commands.train import train as train
 from .encoders.toolbox import toolbox_model as toolbox_model
 from .errors import Cancelled as Cancelled

@@ -92,7 +92,7 @@ def scan_of(path, stated=None, **options):
     return SlideTiler.of(Source("a", path, mpp=stated), Runtime(**options))
 
 
-@pytest.mark.parametrize("claimed", [0.05, 1.0])
+@pytest.mark.parametrize("claimed", [0.05, 0.06])
 def test_a_scale_that_no_scanner_gives_is_asked_about(tmp_path, claimed):
     path = write_tiff(tmp_path / "a.tif", tissue(), claimed)
     with scan_of(path) as scan, pytest.raises(ScaleError, match=rf"{claimed:g} µm.*--slide-mpp"):
@@ -101,6 +101,11 @@ def test_a_scale_that_no_scanner_gives_is_asked_about(tmp_path, claimed):
         assert (scan.mpp, "0.5 was used in place" in scan.scale_note) == (0.5, True)
     for answered in (scan_of(path, slide_mpp=claimed), scan_of(path, claimed, slide_mpp=0.5)):
         assert (answered.mpp, answered.scale_note) == (claimed, "")
+
+
+def test_exactly_one_micron_is_believed_and_pointed_out(tmp_path):
+    with scan_of(write_tiff(tmp_path / "a.tif", tissue(), 1.0)) as tiler:
+        assert (tiler.mpp, "never calibrated" in tiler.scale_note) == (1.0, True)
 
 
 def test_a_scale_that_the_file_contradicts_is_said_whatever_the_cache_holds(run, tmp_path):

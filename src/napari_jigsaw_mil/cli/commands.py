@@ -63,7 +63,7 @@ def train(**arguments: Any) -> int:
 
 
 def compare(**arguments: Any) -> int:
-    from napari_jigsaw_mil.commands.train import compare
+    from napari_jigsaw_mil.commands.compare import compare
 
     with progress_bars() as progress:
         comparison = compare(**arguments, progress=progress)

@@ -181,13 +181,13 @@ def _openable(cohort: Cohort, tiling: Tiling, runtime: Runtime, progress: Progre
     for source in cohort.sources:
         progress.check()
         try:
-            with SlideTiler.of(source, runtime) as scan:
-                if source.slide and scan.mpp is None and not tiling.native:
+            with SlideTiler.of(source, runtime) as tiler:
+                if source.slide and tiler.mpp is None and not tiling.native:
                     reasons[source.slide_id] = _NO_SCALE
                     continue
-                remarks.append((source.slide_id, scan.scale_note if source.slide else ""))
+                remarks.append((source.slide_id, tiler.scale_note if source.slide else ""))
             sources.append(source)
-            contents.append(scan.content)
+            contents.append(tiler.content)
         except (JigsawError, OSError) as error:
             reasons[source.slide_id] = explain(error)
     left_out = [f"Left out: {line}" for line in once_each(reasons.items())]
@@ -245,12 +245,12 @@ def _measure(
     if not source.slide:
         tiles, width = read_features(source.path).features.shape
         return tiles, width, f"{source.slide_id} has {tiles:,} tiles."
-    with SlideTiler.of(source, runtime) as scan:
-        lattice, coords = scan.tissue(tiling, progress)[0], scan.tiles(tiling, progress)
+    with SlideTiler.of(source, runtime) as tiler:
+        lattice, coords = tiler.tissue(tiling, progress)[0], tiler.tiles(tiling, progress)
         caption = f"{source.slide_id} gives {len(coords):,} tiles."
         if show:
-            downsample = max(np.divide(scan.slide.size, _PREVIEW_PX))
-            pixels = read_overview(scan.slide.in_true_colours(), downsample, progress).pixels
+            downsample = max(np.divide(tiler.slide.size, _PREVIEW_PX))
+            pixels = read_overview(tiler.slide.in_true_colours(), downsample, progress).pixels
             outlined = _outlined(pixels, coords / downsample, lattice.size / downsample)
             progress.show(TilingPreview(outlined, caption))
     entry = encoder_entry(tiling.encoder)

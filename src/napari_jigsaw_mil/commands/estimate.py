@@ -30,8 +30,8 @@ def encoding_seconds(
     recipe, waiting = make_recipe(tiling, runtime), 0
     for source in slides:
         progress.check()
-        with SlideTiler.of(source, runtime) as scan:
-            waiting += not scan.cache.path(features_key(scan, recipe)).exists()
+        with SlideTiler.of(source, runtime) as tiler:
+            waiting += not tiler.cache.path(features_key(tiler, recipe)).exists()
     if not waiting:
         return 0.0
     encoder = load_encoder(recipe, runtime)

@@ -93,16 +93,16 @@ def _extract_one(
     origin = digest(source.path, recipe.chosen())
     may_replace = runtime.overwrite or there.get("origin") == origin
     try:
-        with SlideTiler.of(source, runtime) as scan:
-            key = features_key(scan, recipe)
+        with SlideTiler.of(source, runtime) as tiler:
+            key = features_key(tiler, recipe)
             bag = _readable(path) if there.get("key") == key else None
             if path.exists() and not may_replace and there.get("key") != key:
                 raise files.already_exists(path)
             notes = {"key": key, "origin": origin, "folders": _folders(source, path)}
             if bag is None or notes["folders"] != there.get("folders"):
-                bag = bag or encode_slide(scan, recipe, progress)
+                bag = bag or encode_slide(tiler, recipe, progress)
                 write_features(path, bag, notes)
-            return len(bag), " ".join(replace(bag.provenance, scale_note=scan.scale_note).notes)
+            return len(bag), " ".join(replace(bag.provenance, scale_note=tiler.scale_note).notes)
     except NoTissueError as error:
         if there and may_replace:
             path.unlink()

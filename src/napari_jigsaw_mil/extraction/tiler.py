@@ -1,5 +1,6 @@
 """A slide on its way to features: identified by content, and opened only if that is needed."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -85,8 +86,13 @@ class SlideTiler:
 
     @property
     def scale_note(self) -> str:
-        """What to tell the user where ``--slide-mpp`` and the file disagree."""
+        """What to tell the user where the file's scale is in doubt."""
         given = self.runtime.slide_mpp
+        if not (self.stated_mpp or given) and math.isclose(self._file_mpp or 0, 1, rel_tol=1e-6):
+            return (
+                "The file says exactly 1 µm/px. So do some images that were never calibrated: "
+                "for those, give an mpp column in --labels or --slide-table."
+            )
         if self.stated_mpp or not given or not self._file_mpp:
             return ""
         if abs(self._file_mpp / given - 1) <= SCALE_TOLERANCE:

@@ -24,7 +24,7 @@ from napari_jigsaw_mil.training.model import Model
 
 def scan_bag(
     model: Model,
-    scan: SlideTiler,
+    tiler: SlideTiler,
     options: Predicting,
     progress: Progress,
     area: Area | None = None,
@@ -36,13 +36,13 @@ def scan_bag(
     if trained.recipe is None:
         raise JigsawError(
             "The model was trained on another tool's features, so it cannot read the slide "
-            f"{scan.name}. Give feature files made the same way."
+            f"{tiler.name}. Give feature files made the same way."
         )
-    recipe = _recipe_for(trained.recipe, trained.slide_mpp, scan.mpp, options)
+    recipe = _recipe_for(trained.recipe, trained.slide_mpp, tiler.mpp, options)
     if live:
-        progress.show(scan.tissue(recipe.tiling, progress)[1])
-    edit = area.placed(scan.slide.origin, scan.slide.scenes).mask if area else None
-    return encode_slide(scan, recipe, progress, edit, Previewer(model, progress) if live else None)
+        progress.show(tiler.tissue(recipe.tiling, progress)[1])
+    edit = area.placed(tiler.slide.origin, tiler.slide.scenes).mask if area else None
+    return encode_slide(tiler, recipe, progress, edit, Previewer(model, progress) if live else None)
 
 
 def source_bag(
@@ -57,29 +57,29 @@ def source_bag(
     live: bool = False,
 ) -> Bag:
     """Encode a slide, or read its stored features where the model cannot read slides."""
-    with SlideTiler.of(source, runtime) if source.slide else nullcontext() as scan:
-        if scan and (model.provenance.recipe or not source.features):
-            return scan_bag(model, scan, options, progress, area, live=live)
+    with SlideTiler.of(source, runtime) if source.slide else nullcontext() as tiler:
+        if tiler and (model.provenance.recipe or not source.features):
+            return scan_bag(model, tiler, options, progress, area, live=live)
         bag = read_features(source.features or source.path)
         _check_fits(model, bag, source, options)
         if needs_places or area:
-            bag = _placed(bag, scan, source.mpp or runtime.slide_mpp, options)
+            bag = _placed(bag, tiler, source.mpp or runtime.slide_mpp, options)
         return _tiles_within(bag, area) if area else bag
 
 
 def _recipe_for(
-    recipe: Recipe, trained_mpp: float | None, scan_mpp: float | None, options: Predicting
+    recipe: Recipe, trained_mpp: float | None, slide_mpp: float | None, options: Predicting
 ) -> Recipe:
     """Return a model's recipe as it applies to a slide, where one of the two may lack a scale."""
     tiling, trained_mpp = recipe.tiling, options.training_mpp or trained_mpp
-    if scan_mpp is None:
+    if slide_mpp is None:
         tiling = replace(tiling, native=tiling.native or options.native)
     elif tiling.native and trained_mpp:
-        if abs(scan_mpp / trained_mpp - 1) > 0.02:
+        if abs(slide_mpp / trained_mpp - 1) > 0.02:
             tiling = replace(tiling, native=False, mpp=trained_mpp)
     elif tiling.native and not options.native:
         raise TrainingScaleError(
-            f"This slide is at {scan_mpp:.3g} µm/px, but the model was trained with --native, at "
+            f"This slide is at {slide_mpp:.3g} µm/px, but the model was trained with --native, at "
             "an unknown scale. Give that scale with --training-mpp, or use the pixels as they are "
             "with --native."
         )
@@ -100,13 +100,13 @@ def _check_fits(model: Model, bag: Bag, source: Source, options: Predicting) -> 
         )
 
 
-def _placed(bag: Bag, scan: SlideTiler | None, mpp: float | None, options: Predicting) -> Bag:
+def _placed(bag: Bag, tiler: SlideTiler | None, mpp: float | None, options: Predicting) -> Bag:
     """Put stored features in level-0 pixels, with the slide's help where it is at hand."""
-    placed = bag.on_slide(scan.mpp if scan else mpp, options.tile_size, options.features_mpp)
-    if scan is None:
+    placed = bag.on_slide(tiler.mpp if tiler else mpp, options.tile_size, options.features_mpp)
+    if tiler is None:
         return placed
-    slide = scan.slide
-    placed = replace(_on_their_scene(placed, slide), provenance=scan.describe(bag.provenance))
+    slide = tiler.slide
+    placed = replace(_on_their_scene(placed, slide), provenance=tiler.describe(bag.provenance))
     if bag.unit == "um-either-order":  # STAMP 1 stores (x, y) or (y, x), and does not say which.
         size = int(placed.tile_size or 1)
         tissue = detect_tissue(slide, Lattice(size, size, 224), "auto", Progress())

@@ -94,7 +94,7 @@ class Cohort:
     @cached_property
     def copies(self) -> np.ndarray:
         """For each slide, a number that it shares with its copies and converted copies."""
-        names = [(m.path.parent, m.stem.casefold()) for m in self.sources]
+        names = [(source.path.parent, source.stem.casefold()) for source in self.sources]
         if not self.stored:
             return linked_groups(names)
         contents = [stored.content for stored in self.stored]
@@ -107,8 +107,8 @@ class Cohort:
     @cached_property
     def patients(self) -> np.ndarray:
         """Each slide's patient as a number. A shared barcode or content makes one patient too."""
-        named = [m.patient_id.casefold() for m in self.sources]
-        barcodes = [patient_in_name(m, None) for m in self.sources]
+        named = [source.patient_id.casefold() for source in self.sources]
+        barcodes = [patient_in_name(source, None) for source in self.sources]
         first: dict[str, int] = {}
         links = [(n, link) for n, source in enumerate(self.sources) for link in source.links]
         linked = [(first.setdefault(link, number), number) for number, link in links]
@@ -141,12 +141,17 @@ class Cohort:
     @cached_property
     def groups(self) -> np.ndarray:
         """For each bag, a number that it shares with all the bags that must stay in its fold."""
-        return linked_groups(list(self.patients), [m.group for m in self.sources])[self.firsts]
+        return linked_groups(list(self.patients), [source.group for source in self.sources])[
+            self.firsts
+        ]
 
     @cached_property
     def folds(self) -> Folds:
         sources = [self.sources[number] for number in self.firsts]
-        splits, names = [m.split for m in sources], [m.slide_id for m in sources]
+        splits, names = (
+            [source.split for source in sources],
+            [source.slide_id for source in sources],
+        )
         return make_folds(self.task, self.targets, self.groups, splits, names, self.evaluation)
 
     @property

@@ -46,7 +46,11 @@ def make_cohort(
     labelling, evaluation = Labelling.pick(options), Evaluation.pick(options)
     sources = [source for source in labelled.sources if source.label is not None]
     sources.sort(key=lambda source: source.slide_id)  # Folds must not follow the layout.
-    left_out = {m.slide_id: why_unlabelled(m) for m in labelled.sources if m.label is None}
+    left_out = {
+        source.slide_id: why_unlabelled(source)
+        for source in labelled.sources
+        if source.label is None
+    }
     if not sources:
         raise JigsawError(
             "No slide has a label. Put the slides in one sub-folder per class, or give a table "
@@ -173,9 +177,9 @@ def _store(
     recipe: Recipe | None, runtime: Runtime, source: Source, progress: Progress
 ) -> FeatureFile:
     if recipe and source.slide:
-        with SlideTiler.of(source, runtime) as scan:
-            bag = encode_slide(scan, recipe, progress)
-            path = scan.cache.path(features_key(scan, recipe))
+        with SlideTiler.of(source, runtime) as tiler:
+            bag = encode_slide(tiler, recipe, progress)
+            path = tiler.cache.path(features_key(tiler, recipe))
     else:
         bag, path = read_features(source.path), source.path
     return FeatureFile(

@@ -1,6 +1,5 @@
 """Read a slide's physical scale, and never guess one."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -41,16 +40,13 @@ def trusted(mpp: float | None) -> float | None:
 
 
 def scene_mpp(microns: Microns | None) -> float | None:
-    """Return a pixel's width, to compare scenes by. Beside another scale, exactly 1 is one too."""
-    width = float(microns[0]) if microns else 0
-    return width if FINEST_SCAN_MPP <= width <= PLAUSIBLE_MPP[1] else None
+    """Return a pixel's width, to compare scenes by."""
+    return trusted(float(microns[0])) if microns else None
 
 
 def _doubt(mpp: float) -> str:
     if not FINEST_SCAN_MPP <= mpp <= PLAUSIBLE_MPP[1]:
         return f"its file says {mpp:.4g} µm/px, which is implausible for a scan"
-    if math.isclose(mpp, 1, rel_tol=1e-6):
-        return "its file says exactly 1 µm/px, as images that were never calibrated do"
     return ""
 
 

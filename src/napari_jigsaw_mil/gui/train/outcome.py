@@ -15,7 +15,7 @@ from napari_jigsaw_mil.gui.parts import Text, button
 from napari_jigsaw_mil.labels.matching import listing
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.commands.train import Comparison
+    from napari_jigsaw_mil.commands.compare import Comparison
     from napari_jigsaw_mil.runs.run import Run
 
 _IN_REPORT_ONLY = {"Brier score", "Balanced accuracy", "Precision"}

@@ -11,7 +11,7 @@ from napari_jigsaw_mil.runs.workspace import Workspace
 from napari_jigsaw_mil.verbs import command_line
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.commands.train import Comparison
+    from napari_jigsaw_mil.commands.compare import Comparison
     from napari_jigsaw_mil.runs.run import Run
 
 
@@ -30,7 +30,8 @@ class Request:
         return command_line("compare", [self.folder], self.out, options)
 
     def run(self, progress: Progress) -> "Run | Comparison":
-        from napari_jigsaw_mil.commands.train import compare, train
+        from napari_jigsaw_mil.commands.compare import compare
+        from napari_jigsaw_mil.commands.train import train
 
         options = {"progress": progress, **self.options}
         if len(self.models) == 1:
