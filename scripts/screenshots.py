@@ -48,20 +48,20 @@ def main(out: Path, work: Path) -> None:
     save("train-result")
     analyse = ui.analyse("slides-run1/model.safetensors")
     save("analyse")
-    ui.press(analyse.outcome.gallery.buttons["For"][0])
+    ui.press(analyse.panel.gallery.buttons["For"][0])
     ui.viewer.scene.camera.zoom /= 2.5
     ui.drag(ui.canvas.rect().center())
     ui.hover(ui.canvas.rect().center())
     save("dependency")
     ui.viewer.theme = "light"
     ui.viewer.layers.clear()
-    ui.press(ui.dock("Train").outcome.review_button)
+    ui.press(ui.dock("Train").panel.review_button)
     cohort = ui.dock("Cohort")
     ui.settle()
     ui.double_click_row(cohort.table, 0)
     ui.settle()
     ui.press(cohort.verdict.agree)
-    analyse.outcome.controls.map.setCurrentText("Tile score")
+    analyse.panel.controls.map.setCurrentText("Tile score")
     save("cohort")
     ui.viewer.close()
 

@@ -56,11 +56,11 @@ def test_the_sample_menu_gives_a_slide(ui):
 
 def test_the_widget_exports_what_the_command_does(ui, analysed, run, cli, tmp_path, monkeypatch):
     _, dock, _ = analysed
-    assert dock.outcome.result.headline.text().startswith("lesion, probability ")
+    assert dock.panel.result.headline.text().startswith("lesion, probability ")
     assert visible_maps(ui.viewer)[0].startswith("Tile score: lesion")
     ui.save_to(monkeypatch, tmp_path / "widget.csv")
-    ui.press(dock.outcome.export_csv)
-    ui.press(dock.outcome.export_maps)
+    ui.press(dock.panel.export_csv)
+    ui.press(dock.panel.export_maps)
     ui.settle()
     cli(
         "predict",
@@ -137,34 +137,34 @@ def test_a_click_picks_a_tile_and_a_drag_pans(ui, analysed):
     assert visible_maps(ui.viewer)[0].startswith("Dependency")
     assert overlay.marks.visible
     assert overlay.marks.data[-1].min(0)[::-1] + 0.5 == pytest.approx(overlay.coords[tile])
-    assert f"{overlay.dependency.share:.0%}" in dock.outcome.share.text()
+    assert f"{overlay.dependency.share:.0%}" in dock.panel.share.text()
 
 
 def test_hover_gallery_threshold_and_the_key(ui, analysed):
     slide, dock, overlay = analysed
     ui.hover(centre_of(ui, slide, overlay, 7))
     assert f"score {overlay.prediction.scores[7, 1]:+.3g}" in ui.viewer.canvas.overlays.text.text
-    ui.press(dock.outcome.gallery.buttons["For"][0])
+    ui.press(dock.panel.gallery.buttons["For"][0])
     assert (
         overlay.tile_at(ui.viewer.scene.camera.center[-2:])
         == overlay.prediction.contributions[:, 1].argmax()
     )
-    assert not dock.outcome.gallery.buttons["For"][0].icon().isNull()
+    assert not dock.panel.gallery.buttons["For"][0].icon().isNull()
     score = overlay.layers["Tile score"]
     assert score.colorbar.visible
     assert score.contrast_limits[0] == -score.contrast_limits[1]
     lesion = score.data
-    dock.outcome.controls.column.setCurrentText("normal")
+    dock.panel.controls.column.setCurrentText("normal")
     np.testing.assert_allclose(score.data, -lesion, atol=1e-5)
-    dock.outcome.controls.map.setCurrentText("Attention")
+    dock.panel.controls.map.setCurrentText("Attention")
     for scale, highest in (
         ("raw", top := overlay.prediction.attention.max()),
         ("log", np.log10(top)),
         ("percentile", 100),
     ):
-        dock.outcome.controls.attention.setCurrentText(scale)
+        dock.panel.controls.attention.setCurrentText(scale)
         assert np.nanmax(overlay.layers["Attention"].data) == pytest.approx(highest)
-    dock.outcome.controls.threshold.setValue(50)
+    dock.panel.controls.threshold.setValue(50)
     assert np.isfinite(overlay.layers["Attention"].data).sum() == pytest.approx(
         len(overlay.coords) / 2, abs=1
     )
@@ -205,7 +205,7 @@ def test_brush_and_shapes_change_the_prediction_and_are_recorded(
     )
     assert (rerun(ui, dock).prediction.label, encoded()) == ("normal", 0)
     ui.save_to(monkeypatch, tmp_path / "p.csv")
-    ui.press(dock.outcome.export_csv)
+    ui.press(dock.panel.export_csv)
     assert (
         "the tissue mask was corrected; drawn regions were left out"
         in read_csv(tmp_path / "p.csv")["note"][0]
@@ -231,7 +231,7 @@ def test_models_and_slides_keep_their_own_results(ui, analysed, run, tmp_path):
     ui.viewer.layers.remove(other)
     ui.idle(0.1)
     assert not any("synthetic_52" in layer.name for layer in ui.viewer.layers)
-    assert dock.outcome.result.headline.text().startswith("lesion")
+    assert dock.panel.result.headline.text().startswith("lesion")
 
 
 def test_a_slide_with_no_scale_asks_for_it(ui, run, tmp_path):
@@ -329,7 +329,7 @@ def test_the_gigapixel_slide_shows_all_three_maps(ui, run, data):
     assert (
         dock.state.overlay.prediction.outputs[1] == jm.predict(run.folder, path)["prob_lesion"][0]
     )
-    assert "Unlike the training data" in dock.outcome.result.warnings.text()
+    assert "Unlike the training data" in dock.panel.result.warnings.text()
 
 
 @pytest.mark.skipif(not has_display(), reason="needs a display")
@@ -342,8 +342,8 @@ ui.open(sys.argv[1])
 for name in ("Train", "Cohort"):
     ui.dock(name)
 dock = ui.analyse(sys.argv[2])
-ui.press(dock.outcome.gallery.buttons["For"][0])
-dock.outcome.pick(3)
+ui.press(dock.panel.gallery.buttons["For"][0])
+dock.panel.pick(3)
 print(qtpy.API_NAME, dock.state.overlay.prediction.label)
 ui.stop()
 napari.Viewer.close_all()
@@ -364,7 +364,7 @@ def test_a_layers_name_cannot_lead_its_maps_out_of_the_folder(ui, run, tmp_path,
     ui.viewer.add_image(image, name="../a:b", rgb=True, scale=(0.5, 0.5), units="um")
     dock = ui.analyse(run.model_path)
     ui.save_to(monkeypatch, tmp_path / "maps" / "any")
-    ui.press(dock.outcome.export_maps)
+    ui.press(dock.panel.export_maps)
     ui.settle()
     assert list(tmp_path.rglob("*.png")) == [tmp_path / "maps" / ".._a_b.png"]
 
@@ -380,7 +380,7 @@ def test_a_new_slide_comes_into_view_with_its_map_shown(ui, analysed, run):
 
 def test_the_picked_tile_outlasts_a_second_run(ui, analysed):
     _, dock, overlay = analysed
-    dock.outcome.pick(tile := (overlay.dependency.tile + 5) % len(overlay.coords))
+    dock.panel.pick(tile := (overlay.dependency.tile + 5) % len(overlay.coords))
     ui.press(dock.run_button)
     ui.settle()
     assert overlay.dependency.tile == tile
@@ -391,7 +391,7 @@ def test_maps_are_replaced_only_if_the_user_agrees(ui, analysed, tmp_path, monke
     (tmp_path / "synthetic_53.png").write_text("mine")
     ui.save_to(monkeypatch, tmp_path / "any")
     ui.answer("Yes" if agreed else "No")
-    ui.press(analysed[1].outcome.export_maps)
+    ui.press(analysed[1].panel.export_maps)
     ui.settle()
     assert ((tmp_path / "synthetic_53.png").read_bytes() != b"mine") == agreed
 
@@ -404,19 +404,19 @@ def test_marker_that_was_left_out_stays_outlined_and_its_share_is_said(ui, run, 
     mask = dock.state.area.mask
     assert mask.visible
     assert mask.get_value(dock.state.layer.data_to_world((680, 900)), world=True) == 2
-    assert "left out as marker" in dock.outcome.result.warnings.text()
+    assert "left out as marker" in dock.panel.result.warnings.text()
 
 
 def test_the_gallery_is_read_again_for_a_new_tile_or_class_but_not_for_opacity(ui, analysed):
-    outcome = analysed[1].outcome
+    panel = analysed[1].panel
     changes = [
-        lambda: outcome.controls.opacity.setValue(30),
-        lambda: outcome.controls.column.setCurrentText("normal"),
-        lambda: outcome.pick(3),
+        lambda: panel.controls.opacity.setValue(30),
+        lambda: panel.controls.column.setCurrentText("normal"),
+        lambda: panel.pick(3),
     ]
     started = []
     for change in changes:
         change()
-        started.append(outcome.gallery.job.busy)
+        started.append(panel.gallery.job.busy)
         ui.settle()
     assert started == [False, True, True]

@@ -30,9 +30,9 @@ def test_another_readers_image_its_model_and_other_layers_are_safe(
     model = shutil.copy(run.model_path, tmp_path / "m.safetensors")
     dock = ui.analyse(model)
     ui.type(dock.form["model"], "")
-    assert refused(ui, dock, dock.outcome.export_maps, tmp_path / "s.png", monkeypatch)
+    assert refused(ui, dock, dock.panel.export_maps, tmp_path / "s.png", monkeypatch)
     for path in (tmp_path / "s.png", tmp_path / "marks.csv", model):
-        assert refused(ui, dock, dock.outcome.export_csv, path, monkeypatch)
+        assert refused(ui, dock, dock.panel.export_csv, path, monkeypatch)
 
 
 def test_reviews_never_replace_the_table_the_features_or_the_run(

@@ -74,7 +74,7 @@ def test_start_asks_and_then_trains(ui, inputs):
     ui.press(dock.start_button)
     answer(ui, dock, "PR")
     ui.settle()
-    (run,) = dock.outcome.runs
+    (run,) = dock.panel.runs
     assert {s["slide_id"]: s["label"] for s in run.record["slides"]} == dict(
         zip(NAMES, STATUS, strict=True)
     )

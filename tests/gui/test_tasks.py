@@ -25,10 +25,10 @@ def test_train_review_analyse_and_export(ui, kind, tmp_path, monkeypatch):
     ui.settle()
     run, task = jm.load_run(tmp_path / "run"), find_task(kind)
     headline = f"{task.metric_titles[task.headline]}  {run.metrics[task.headline]:.3f}"
-    assert headline in train.outcome.metrics.text()
-    assert train.outcome.chart.isVisible()
+    assert headline in train.panel.metrics.text()
+    assert train.panel.chart.isVisible()
 
-    ui.press(train.outcome.review_button)
+    ui.press(train.panel.review_button)
     ui.settle()
     cohort = ui.dock("Cohort")
     ui.double_click_row(cohort.table, 0)

@@ -40,18 +40,18 @@ def test_from_a_folder_and_a_table_to_a_model_in_use(ui, tmp_path, cli, monkeypa
     command = shlex.split(QApplication.clipboard().text().replace("\\", "/"))
     ui.press(dock.start_button)
     ui.wait(dock.curves.isVisible)
-    assert not dock.start_button.isEnabled() or dock.outcome.runs
+    assert not dock.start_button.isEnabled() or dock.panel.runs
     ui.settle()
-    (run,) = dock.outcome.runs
+    (run,) = dock.panel.runs
     assert run.folder == tmp_path / "slides-run1"
-    assert f"AUC  {run.metrics['auc']:.3f} (" in dock.outcome.metrics.text()
+    assert f"AUC  {run.metrics['auc']:.3f} (" in dock.panel.metrics.text()
     assert cli(*command[1:], "--out", tmp_path / "again")[0] == 0
     assert (tmp_path / "again" / "model.safetensors").read_bytes() == run.model_path.read_bytes()
     opened = []
     monkeypatch.setattr("qtpy.QtGui.QDesktopServices.openUrl", opened.append)
-    ui.press(dock.outcome.report_button)
+    ui.press(dock.panel.report_button)
     assert opened[0].toLocalFile() == (run.folder / "report.html").as_posix()
-    ui.press(dock.outcome.use_button)
+    ui.press(dock.panel.use_button)
     ui.open(SAMPLES / "new" / "synthetic_53.tiff")
     analyse = ui.dock("Analyse")
     ui.press(analyse.run_button)
@@ -71,7 +71,7 @@ def test_real_breast_images_train_by_clicking(ui, data, tmp_path):
     dock.form["tile_px"].value = 128
     ui.press(dock.start_button)
     ui.settle(280)
-    assert dock.outcome.runs[0].metrics["auc"] >= 0.95
+    assert dock.panel.runs[0].metrics["auc"] >= 0.95
 
 
 def test_models_are_compared_and_a_cancelled_run_resumes(ui, tmp_path):
@@ -92,9 +92,9 @@ def test_models_are_compared_and_a_cancelled_run_resumes(ui, tmp_path):
     ui.wait(lambda: dock.epochs)
     assert dock.epochs[0].fold == len(kept) > 0
     ui.settle()
-    dock.outcome.trained.setCurrentIndex(1)
-    assert {run.metrics["model"] for run in dock.outcome.runs} == {"jigsaw-cnn", "abmilp"}
-    assert "corrected p" in dock.outcome.ranking.text()
+    dock.panel.trained.setCurrentIndex(1)
+    assert {run.metrics["model"] for run in dock.panel.runs} == {"jigsaw-cnn", "abmilp"}
+    assert "corrected p" in dock.panel.ranking.text()
 
 
 def test_forms_follow_the_settings_and_remember(ui):

@@ -15,7 +15,7 @@ from napari_jigsaw_mil.errors import JigsawError, NoTissueError, SetupError
 from napari_jigsaw_mil.extraction.encoding import encode_slide, features_key
 from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.bag import Bag
-from napari_jigsaw_mil.features.feature_file import read_features, read_notes, write_features
+from napari_jigsaw_mil.features.feature_file import read_attributes, read_features, write_features
 from napari_jigsaw_mil.files import digest
 from napari_jigsaw_mil.inputs.discovery import Source, take_inventory
 from napari_jigsaw_mil.keywords import ExtractOptions
@@ -72,7 +72,7 @@ def extract(
     refuse_idle_tiling(options)
     check_devices(runtime, progress)
     paths = [folder / f"{source.slide_id}.h5" for source in slides]
-    theirs = [p for s in inventory.sources if (p := s.features) and not read_notes(p)]
+    theirs = [p for s in inventory.sources if (p := s.features) and not read_attributes(p)]
     files.refuse_inputs(paths, [*theirs, runtime.weights])
     labelled = label_slides(slides, labelling)
     for note in [*inventory.notes(), *labelled.notes]:
@@ -88,7 +88,7 @@ def _extract_one(
     recipe: Recipe, runtime: Runtime, folder: Path, source: Source, progress: Progress
 ) -> tuple[int, str]:
     path = folder / f"{source.slide_id}.h5"
-    there = read_notes(path)
+    there = read_attributes(path)
     # The origin tells a rescanned slide, whose features are stale, from a namesake.
     origin = digest(source.path, recipe.chosen())
     may_replace = runtime.overwrite or there.get("origin") == origin
@@ -141,9 +141,9 @@ def _tidy_moved(
     others = sorted(set(folder.rglob("*.h5")) - set(paths))
     if not others:
         return
-    current = {read_notes(path).get("key"): s for s, path in zip(slides, paths, strict=True)}
+    current = {read_attributes(path).get("key"): s for s, path in zip(slides, paths, strict=True)}
     for path in others:
-        key = read_notes(path).get("key")
+        key = read_attributes(path).get("key")
         if key is None or key not in current:
             continue
         slide, name = current[key], path.relative_to(folder).as_posix()
@@ -162,7 +162,7 @@ def _was_left_by(slide: Source, path: Path, folder: Path) -> bool:
     recipe = read_features(path).provenance.recipe
     root = slide.path.parents[len(slide.folders)]
     earlier = root.joinpath(*recalled_folders(path), slide.path.name)
-    if recipe is None or read_notes(path)["origin"] != digest(earlier, recipe.chosen()):
+    if recipe is None or read_attributes(path)["origin"] != digest(earlier, recipe.chosen()):
         return False
     # A copy that the user has filed elsewhere is theirs.
     subfolders = path.relative_to(folder).parent.as_posix()

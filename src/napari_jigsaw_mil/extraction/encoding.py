@@ -32,7 +32,7 @@ MaskEdit = Callable[[Tissue], Mask]
 
 
 @dataclass(frozen=True)
-class Partial:
+class PartialBag:
     """A slide in the making: ``bag()`` gives the tiles so far, of all those at ``coords``."""
 
     coords: Coords
@@ -102,7 +102,7 @@ def encode_slide(
     recipe: Recipe,
     progress: Progress,
     edit: MaskEdit | None = None,
-    watch: Callable[[Partial], None] | None = None,
+    watch: Callable[[PartialBag], None] | None = None,
 ) -> Bag:
     """Return a slide's features, from the cache as far as it has them.
 
@@ -136,7 +136,7 @@ def encode_slide(
                 _check_damage(tiler.slide.name, damaged, total)
                 progress.step(f"Encoding {tiler.name}", done, total, counts_tiles=True)
                 if watch and done > damaged:
-                    watch(Partial(tiles.coords, done, tiles.bag))
+                    watch(PartialBag(tiles.coords, done, tiles.bag))
                 if time.monotonic() - saved_at > SAVE_EVERY_S:
                     save()
                     saved_at = time.monotonic()

@@ -41,7 +41,7 @@ def write_features(path: Path, bag: Bag, notes: Mapping[str, str] | None = None)
     files.write(path, image.getbuffer(), overwrite=True)
 
 
-def read_notes(path: Path) -> dict[str, Any]:
+def read_attributes(path: Path) -> dict[str, Any]:
     """Return the attributes of one of our files, and nothing for any other file."""
     try:
         with open_hdf5(path) as file:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from napari_jigsaw_mil import formats
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.features.feature_file import read_notes
+from napari_jigsaw_mil.features.feature_file import read_attributes
 from napari_jigsaw_mil.features.hdf5 import open_hdf5, stored_array
 from napari_jigsaw_mil.files import picture_model
 from napari_jigsaw_mil.inputs.walking import PREVIEW_FACTOR, FoundFile
@@ -95,7 +95,7 @@ def _thumbnails(candidates: Sequence[FoundFile]) -> Reasons:
             yield picture.path, "It is a thumbnail among STAMP's features."
         elif len(namesakes := stems.get(picture.stem, [])) == 1:
             features = namesakes[0].path
-            is_ours = bool(read_notes(features))
+            is_ours = bool(read_attributes(features))
             if not is_ours and _largest_coordinate(features) > _longer_side(picture.path):
                 reason = f"It is a thumbnail: the tiles of {features.name} lie beyond it."
                 yield picture.path, reason
@@ -129,7 +129,7 @@ def _extracted(candidates: Sequence[FoundFile]) -> Reasons:
     names = {(s.root, name) for s in slides for name in (s.stem, s.path.name.casefold())}
     roots = {slide.root for slide in slides}
     stored = [found for found in candidates if found.kind == "features" and found.root in roots]
-    ours = [found for found in stored if read_notes(found.path)]
+    ours = [found for found in stored if read_attributes(found.path)]
     matched = {found.path for found in ours if (found.root, found.stem) in names}
     with_slides = {folder for slide in slides for folder in slide.path.parents}
     outputs = {folder for path in matched for folder in path.parents} - with_slides

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.features.feature_file import read_notes
+from napari_jigsaw_mil.features.feature_file import read_attributes
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.tables.table import normalise_text
 
@@ -40,5 +40,5 @@ def _first_difference(folders: Sequence[tuple[str, ...]]) -> list[str | None]:
 
 def recalled_folders(features: Path) -> tuple[str, ...]:
     """Return the sub-folders in which a slide lay when ``extract`` last saw it."""
-    recalled = read_notes(features).get("folders")
+    recalled = read_attributes(features).get("folders")
     return tuple(recalled.split("/")) if recalled else ()

@@ -7,7 +7,6 @@ from napari_jigsaw_mil.errors import AmbiguousError, JigsawError
 from napari_jigsaw_mil.labels.matching import (
     Match,
     check_namesakes,
-    listing,
     match_names,
     match_patients,
 )
@@ -22,6 +21,7 @@ from napari_jigsaw_mil.tables.headers import (
     SLIDE_HEADER,
 )
 from napari_jigsaw_mil.tables.table import Table, header_key
+from napari_jigsaw_mil.wording import listing
 
 # What is known of the slides' patients: by the `header_key` of a column, each slide's value.
 KnownPatients = Mapping[str, Mapping[int, str]]

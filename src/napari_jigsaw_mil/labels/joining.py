@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.labels.id_column import IdSearch, KnownPatients
-from napari_jigsaw_mil.labels.matching import Match, listing
+from napari_jigsaw_mil.labels.matching import Match
 from napari_jigsaw_mil.labels.patients import Identifier, identifier_in_column, patient_columns
 from napari_jigsaw_mil.labels.slide_index import SlideIndex, is_absolute
 from napari_jigsaw_mil.options import flag
@@ -22,12 +22,13 @@ from napari_jigsaw_mil.tables.table import (
     titled,
 )
 from napari_jigsaw_mil.tables.table_files import Sheet, codec_name, read_sheets
+from napari_jigsaw_mil.wording import listing
 
 _TOP_ROWS = 50  # A header is looked for in these.
 
 
 @dataclass
-class Joined:
+class JoinedTables:
     """The user's tables, matched to the slides.
 
     Attributes

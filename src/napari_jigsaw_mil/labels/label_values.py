@@ -8,8 +8,9 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.class_folders import folder_labels
 from napari_jigsaw_mil.labels.classes import class_key
-from napari_jigsaw_mil.labels.matching import BARCODE, Match, listing
+from napari_jigsaw_mil.labels.matching import BARCODE, Match
 from napari_jigsaw_mil.tables.table import Table, is_unknown
+from napari_jigsaw_mil.wording import listing
 
 # TCGA's sample codes 10 to 19 stand for normal tissue.
 _NORMAL_SAMPLE = re.compile(rf"{BARCODE.pattern}-1\d(?!\d)", re.IGNORECASE)

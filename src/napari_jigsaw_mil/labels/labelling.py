@@ -8,7 +8,7 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels import label_values, patients
 from napari_jigsaw_mil.labels.classes import class_key
-from napari_jigsaw_mil.labels.joining import Joined
+from napari_jigsaw_mil.labels.joining import JoinedTables
 from napari_jigsaw_mil.labels.label_column import free_columns, target_for_model
 from napari_jigsaw_mil.labels.matching import Match
 from napari_jigsaw_mil.labels.readers import Column, LabelReader
@@ -109,7 +109,7 @@ def label_slides(
     if evaluation:
         columns += [evaluation.group_column, evaluation.split_column]
     named = [name for name in columns if name]
-    joined = Joined(
+    joined = JoinedTables(
         SlideIndex(sources), labelling, patients.in_names(sources, labelling.patient_pattern)
     )
     joined.join(named)
@@ -129,7 +129,7 @@ def label_slides(
     return result
 
 
-def _with_patients(joined: Joined, evaluation: Evaluation | None) -> LabelledSlides:
+def _with_patients(joined: JoinedTables, evaluation: Evaluation | None) -> LabelledSlides:
     sources = joined.index.sources
     identifiers = patients.without_catch_alls(joined.identifiers)
     sources = [
@@ -154,7 +154,7 @@ def _with_patients(joined: Joined, evaluation: Evaluation | None) -> LabelledSli
     return result
 
 
-def _target(joined: Joined, named: Sequence[str], search: LabelSearch) -> Column | None:
+def _target(joined: JoinedTables, named: Sequence[str], search: LabelSearch) -> Column | None:
     """Return the table and the column of the labels, or None where no table has any."""
     labelling, usual, model_classes = joined.labelling, search.model_target, search.model_classes
     if labelling.target:
@@ -174,7 +174,7 @@ def _target(joined: Joined, named: Sequence[str], search: LabelSearch) -> Column
 
 
 def _take_labels(
-    result: LabelledSlides, joined: Joined, target: Column | None, search: LabelSearch
+    result: LabelledSlides, joined: JoinedTables, target: Column | None, search: LabelSearch
 ) -> None:
     model_classes = search.model_classes or ()
     wanted = label_values.Wanted(split_names(joined.labelling.classes or ""), model_classes)

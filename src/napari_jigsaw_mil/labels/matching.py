@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,17 +10,9 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.slide_index import SlideIndex, folders_named
 from napari_jigsaw_mil.tables.table import Table, is_missing, normalise_text
+from napari_jigsaw_mil.wording import listing
 
 BARCODE = re.compile(r"(TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])", re.IGNORECASE)
-
-
-def listing(items: Sequence[object], most: int = 5) -> str:
-    """Name the first few of many: fewer where their names are long."""
-    names = [str(item) for item in items[:most]]
-    while len(names) > 2 and len("".join(names)) > 100:
-        names.pop()
-    rest = f" and {len(items) - len(names)} more" if len(items) > len(names) else ""
-    return ", ".join(names) + rest
 
 
 def patient_in_name(source: Source, pattern: str | None) -> str | None:

@@ -10,13 +10,13 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.labelling import LabelledSlides, LabelSearch, label_slides
-from napari_jigsaw_mil.labels.matching import listing
 from napari_jigsaw_mil.prediction.rows import Result
 from napari_jigsaw_mil.runs.cohort import OWN_PATIENT, few_patients, labels_of
 from napari_jigsaw_mil.runs.run import FORMAT_VERSION
 from napari_jigsaw_mil.settings import Labelling
 from napari_jigsaw_mil.training.folds import TEST
 from napari_jigsaw_mil.training.model import Model
+from napari_jigsaw_mil.wording import listing
 
 
 def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -> LabelledSlides:

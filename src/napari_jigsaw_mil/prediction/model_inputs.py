@@ -22,7 +22,7 @@ from napari_jigsaw_mil.tiling.tiles import Lattice, detect_tissue
 from napari_jigsaw_mil.training.model import Model
 
 
-def scan_bag(
+def encode_for_model(
     model: Model,
     tiler: SlideTiler,
     options: Predicting,
@@ -59,7 +59,7 @@ def source_bag(
     """Encode a slide, or read its stored features where the model cannot read slides."""
     with SlideTiler.of(source, runtime) if source.slide else nullcontext() as tiler:
         if tiler and (model.provenance.recipe or not source.features):
-            return scan_bag(model, tiler, options, progress, area, live=live)
+            return encode_for_model(model, tiler, options, progress, area, live=live)
         bag = read_features(source.features or source.path)
         _check_fits(model, bag, source, options)
         if needs_places or area:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from napari_jigsaw_mil.extraction.encoding import Partial
+from napari_jigsaw_mil.extraction.encoding import PartialBag
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.training.model import Model, Prediction
 
@@ -31,7 +31,7 @@ class Previewer:
         self._model, self._progress = model, progress
         self._due: float | None = None
 
-    def __call__(self, partial: Partial) -> None:
+    def __call__(self, partial: PartialBag) -> None:
         now = time.monotonic()
         self._due = self._due or now + _FIRST_AFTER_S
         if now < self._due or partial.done == len(partial.coords):

@@ -13,12 +13,13 @@ from napari_jigsaw_mil.features.bag import Bag, Provenance, join_bags
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.features.signatures import Signature, Signatures
 from napari_jigsaw_mil.inputs.discovery import Inventory, Source
-from napari_jigsaw_mil.labels.matching import listing, patient_in_name
+from napari_jigsaw_mil.labels.matching import patient_in_name
 from napari_jigsaw_mil.runs.account import Row, account_for
 from napari_jigsaw_mil.settings import Evaluation, Labelling
 from napari_jigsaw_mil.tasks.base import Label, Task
 from napari_jigsaw_mil.training.folds import Folds, linked_groups, make_folds
 from napari_jigsaw_mil.training.store import BagStore, Summary
+from napari_jigsaw_mil.wording import listing
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.features.signatures import Signature
 from napari_jigsaw_mil.inputs.discovery import Inventory, Source
 from napari_jigsaw_mil.labels.labelling import LabelledSlides, LabelSearch, label_slides
-from napari_jigsaw_mil.labels.matching import listing
 from napari_jigsaw_mil.parallel.mapping import each_slide
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.recipe import Recipe
@@ -27,6 +26,7 @@ from napari_jigsaw_mil.runs.notes import once_each
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling
 from napari_jigsaw_mil.tasks.base import find_task
 from napari_jigsaw_mil.training.store import Summary
+from napari_jigsaw_mil.wording import listing
 
 # A slide whose values are this many times the others' would set the scale of every channel.
 _OUTLIER_FACTOR = 50

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from napari_jigsaw_mil.labels.matching import listing
+from napari_jigsaw_mil.wording import listing
 
 
 def once_each(notes: Iterable[tuple[str, str]]) -> list[str]:

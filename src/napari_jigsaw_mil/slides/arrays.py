@@ -8,8 +8,8 @@ import numpy as np
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.pixels import Pixels
+from napari_jigsaw_mil.slides.pixel_format import PixelFormat
 from napari_jigsaw_mil.slides.pyramid import aligned
-from napari_jigsaw_mil.slides.samples import Samples
 from napari_jigsaw_mil.slides.slide import Level
 
 MAX_FLAT_PIXELS = 1_000_000_000
@@ -38,19 +38,19 @@ def stack_error(name: str, evidence: str) -> JigsawError:
 
 
 def array_levels(
-    name: str, arrays: Sequence[Any], axes: str, samples: Samples | None = None
+    name: str, arrays: Sequence[Any], axes: str, pixel_format: PixelFormat | None = None
 ) -> list[Level]:
     """Wrap array-likes, finest first. ``axes`` has Y, X, and S or C for the channels."""
-    return aligned(stored_levels(name, arrays, axes, samples))
+    return aligned(stored_levels(name, arrays, axes, pixel_format))
 
 
 def stored_levels(
-    name: str, arrays: Sequence[Any], axes: str, samples: Samples | None = None
+    name: str, arrays: Sequence[Any], axes: str, pixel_format: PixelFormat | None = None
 ) -> list[Level]:
     """As `array_levels`, but yet to be `aligned`. Of focal planes (Z), the middle one is read."""
     sizes = dict(zip(axes, arrays[0].shape, strict=True))
     channel = "S" if sizes.get("S", 1) > 1 else "C"
-    _check_readable(name, arrays[0], sizes, channel, samples)
+    _check_readable(name, arrays[0], sizes, channel, pixel_format)
     kept = [axis for axis in axes if axis in ("Y", "X", channel)]
     order = [kept.index(axis) for axis in ("Y", "X", channel) if axis in kept]
 
@@ -59,7 +59,7 @@ def stored_levels(
         index = (wanted.get(axis, size // 2) for axis, size in zip(axes, array.shape, strict=True))
         return np.atleast_3d(np.asarray(array[tuple(index)]).transpose(order))
 
-    meaning = samples or Samples.usual(sizes.get(channel, 1))
+    meaning = pixel_format or PixelFormat.usual(sizes.get(channel, 1))
     if arrays[0].dtype == bool:
         meaning = replace(meaning, bits=1)
     elif arrays[0].dtype.itemsize == 2:
@@ -77,9 +77,9 @@ def stored_levels(
 
 
 def _check_readable(
-    name: str, array: Any, sizes: dict[str, int], channel: str, samples: Samples | None
+    name: str, array: Any, sizes: dict[str, int], channel: str, pixel_format: PixelFormat | None
 ) -> None:
-    if sizes.get("C", 1) not in {1, 3} or (samples is None and sizes.get("S", 1) > 4):
+    if sizes.get("C", 1) not in {1, 3} or (pixel_format is None and sizes.get("S", 1) > 4):
         raise not_brightfield(name, f"it has {max(sizes.get(a, 1) for a in 'CS')} channels")
     if any(size > 1 for axis, size in sizes.items() if axis not in ("Y", "X", "Z", channel)):
         raise stack_error(name, f"{''.join(sizes)}: {array.shape}")

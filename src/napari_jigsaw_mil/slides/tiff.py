@@ -16,8 +16,8 @@ from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.slides import arrays, toolbox
 from napari_jigsaw_mil.slides.jpeg import JpegTiles, is_jpeg_tiled
 from napari_jigsaw_mil.slides.mosaic import SceneImage
+from napari_jigsaw_mil.slides.pixel_format import PixelFormat
 from napari_jigsaw_mil.slides.pyramid import aligned, swaps_axes, upright
-from napari_jigsaw_mil.slides.samples import Samples
 from napari_jigsaw_mil.slides.scene_detection import StoredImage, find_scenes
 from napari_jigsaw_mil.slides.slide import Level, Slide
 from napari_jigsaw_mil.slides.tiff_images import (
@@ -109,28 +109,28 @@ class _Reader:
         if page.compression == COMPRESSION.APERIO_JP2000_YCBC and self._tiff.is_svs:
             raise arrays.stack_error(name, "focal planes in JPEG 2000")  # Others go to OpenSlide.
         if _needs_libtiff(page):
-            rgba = Samples(3, alpha=3, premultiplied=True)
+            rgba = PixelFormat(3, alpha=3, premultiplied=True)
             return arrays.stored_levels(name, [self._array(stored[0])], "YXS", rgba)
         levels = [self._array(each) for each in stored]
-        return arrays.stored_levels(name, levels, stored[0].axes, self._samples(stored[0]))
+        return arrays.stored_levels(name, levels, stored[0].axes, self._pixel_format(stored[0]))
 
     def check_whole(self, stored: Sequence[PageOrSeries]) -> None:
         for page in (each.keyframe for each in stored):
             if np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
                 raise JigsawError(f"{self._path.name} is cut short. Copy or export it again.")
 
-    def _samples(self, stored: PageOrSeries) -> Samples:
+    def _pixel_format(self, stored: PageOrSeries) -> PixelFormat:
         page = stored.keyframe
         count, extras = page.samplesperpixel, page.extrasamples
         bits = significant_bits(self._tiff, page)
         if count == 1:
             channels = dict(zip(stored.axes, stored.shape, strict=True)).get("C", 1)
-            return Samples.usual(channels, bits)
+            return PixelFormat.usual(channels, bits)
         numbered = enumerate(extras, start=count - len(extras))
         alpha = next((number for number, extra in numbered if extra in _ALPHAS), None)
         if page.photometric == PHOTOMETRIC.MINISBLACK and count - (alpha is not None) > 3:
             raise arrays.not_brightfield(self._path.name, f"it has {count} channels")
-        return Samples(
+        return PixelFormat(
             colours=3 if count > 2 else 1,
             alpha=alpha,
             premultiplied=EXTRASAMPLE.ASSOCALPHA in extras,

@@ -14,8 +14,8 @@ from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.pixels import Pixels
 from napari_jigsaw_mil.slides.arrays import array_levels, check_flat_size
 from napari_jigsaw_mil.slides.mosaic import SceneImage
+from napari_jigsaw_mil.slides.pixel_format import PixelFormat
 from napari_jigsaw_mil.slides.pyramid import aligned, downsample_of
-from napari_jigsaw_mil.slides.samples import Samples
 from napari_jigsaw_mil.slides.slide import Level, Slide
 
 
@@ -95,7 +95,7 @@ def open_jpeg_2000(path: Path) -> SceneImage:
         levels, microns = _locked_levels(reader), _microns(reader.info)
     else:
         check_flat_size(path.name, image.shape[0] * image.shape[1])
-        samples = Samples.usual(len(depths), depths[0]) if len(depths) <= 4 else None
+        samples = PixelFormat.usual(len(depths), depths[0]) if len(depths) <= 4 else None
         levels, microns = array_levels(path.name, [np.atleast_3d(image[:])], "YXS", samples), None
     return SceneImage("", Slide(path.name, levels, profile=profile and bytes(profile)), microns)
 

@@ -33,7 +33,7 @@ class AnalyseDock(Dock):
         self._running: tuple[SlideState, ModelChoice] | None = None
         self._settle = self.timer(self._run_again)
         self.selector = SlideSelector(self)
-        self.outcome, self.area_tools = AnalysisPanel(self), AreaTools()
+        self.panel, self.area_tools = AnalysisPanel(self), AreaTools()
         self.form, self.hint = Form(self, "analyse"), parts.Text()
         self.note = parts.Text(style=parts.SMALL)
         self.scale = self.form.section(*_NO_SCALE)
@@ -47,7 +47,7 @@ class AnalyseDock(Dock):
             self.status,
             self.hint,
             self.note,
-            self.outcome,
+            self.panel,
             self.area_tools,
             parts.collapsible("Advanced", "Device, precision and cache.", advanced),
         )
@@ -76,7 +76,7 @@ class AnalyseDock(Dock):
 
     def run(self, choice: ModelChoice | None = None) -> None:
         """Analyse the slide in view, with the model of the form unless another is given."""
-        self.outcome.controls.shown.setChecked(True)
+        self.panel.controls.shown.setChecked(True)
         self.guarded(partial(self._start, choice))()
 
     def _start(self, choice: ModelChoice | None) -> None:
@@ -155,7 +155,7 @@ class AnalyseDock(Dock):
             "" if self.state else "Drop a slide on napari, or open one from the File menu."
         )
         self.area_tools.work_on(self.state.area if self.state else None)
-        self.outcome.present(self.state)
+        self.panel.present(self.state)
 
 
 def _import_core(_progress: Progress) -> None:

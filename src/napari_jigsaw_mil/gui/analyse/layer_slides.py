@@ -81,7 +81,7 @@ class LayerSlide:
         from napari_jigsaw_mil.extraction.tiler import SlideTiler
         from napari_jigsaw_mil.parallel.mapping import check_devices
         from napari_jigsaw_mil.prediction.analysis import analyse_bag, analyse_source
-        from napari_jigsaw_mil.prediction.model_inputs import scan_bag
+        from napari_jigsaw_mil.prediction.model_inputs import encode_for_model
 
         check_devices(runtime, progress)
         model = ready_model(load(), runtime)
@@ -91,7 +91,7 @@ class LayerSlide:
             )
         else:
             with SlideTiler(self.name, self._fingerprint(), self.open, runtime, self.mpp) as tiler:
-                bag = scan_bag(model, tiler, options, progress, area, live=True)
+                bag = encode_for_model(model, tiler, options, progress, area, live=True)
             slide_id = _NOT_IN_FILE_NAMES.sub("_", self.name)  # The maps are named after it.
             analysis = analyse_bag(slide_id, model, bag, self.open, progress, area)
         analysis.dependency(0)  # Prepared here, so that a click is instant.

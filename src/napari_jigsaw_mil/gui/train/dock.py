@@ -17,8 +17,8 @@ from napari_jigsaw_mil.gui.forms import SETTLE_MS, Form
 from napari_jigsaw_mil.gui.parts import button, tooltip
 from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.train.findings import Findings
-from napari_jigsaw_mil.gui.train.outcome import RunPanel
 from napari_jigsaw_mil.gui.train.request import Request, folder_beside
+from napari_jigsaw_mil.gui.train.run_panel import RunPanel
 from napari_jigsaw_mil.progress import Epoch
 from napari_jigsaw_mil.settings import Evaluation, Labelling, Runtime, Tiling, Training
 
@@ -36,7 +36,7 @@ class TrainDock(Dock):
         self.settle = self.timer(self._check)
         self.form = Form(self, "train")
         self.inputs = self._build_inputs()
-        self.findings, self.curves, self.outcome = Findings(), Chart(), RunPanel(self.viewer)
+        self.findings, self.curves, self.panel = Findings(), Chart(), RunPanel(self.viewer)
         self.start_button = button(
             "Start", "Train and cross-validate. A stopped run resumes.", self.guarded(self._start)
         )
@@ -45,7 +45,7 @@ class TrainDock(Dock):
         )
         buttons = parts.row(self.start_button, self.copy_button)
         self.question = Question(self.form)
-        results = (self.findings, self.curves, self.outcome)
+        results = (self.findings, self.curves, self.panel)
         self.fill(self.inputs, buttons, self.status, self.question, *results)
         self.form.changed.connect(self._on_change)
         self.rivals.itemChanged.connect(lambda _: self._on_change("model"))
@@ -120,7 +120,7 @@ class TrainDock(Dock):
         self.question.withdraw()
         self.findings.job.cancel()
         self.findings.hide()
-        self.outcome.hide()
+        self.panel.hide()
         self.curves.wipe()
         self._lock(True)
         self.status.start("Starting…", request.run, self._on_trained)
@@ -143,7 +143,7 @@ class TrainDock(Dock):
 
     def _on_trained(self, result: Any) -> None:
         self.curves.wipe()
-        self.outcome.present(result)
+        self.panel.present(result)
 
 
 def _draw_curves(epochs: list[Epoch], axes: Any) -> None:

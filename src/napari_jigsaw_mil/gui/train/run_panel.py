@@ -12,7 +12,7 @@ from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.charts import Chart
 from napari_jigsaw_mil.gui.launch import open_dock
 from napari_jigsaw_mil.gui.parts import Text, button
-from napari_jigsaw_mil.labels.matching import listing
+from napari_jigsaw_mil.wording import listing
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.commands.compare import Comparison

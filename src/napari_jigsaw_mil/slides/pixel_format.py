@@ -9,7 +9,7 @@ from napari_jigsaw_mil.pixels import Pixels
 
 
 @dataclass(frozen=True)
-class Samples:
+class PixelFormat:
     """What a pixel's values mean.
 
     Attributes
