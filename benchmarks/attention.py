@@ -13,8 +13,8 @@ from napari_jigsaw_mil.models.batch import Batch
 
 def dense(network: Network, batch: Batch) -> Tensor:
     h = network.embed(batch)
-    q, k, name = network.query(h), network.key(h), network.kernel.name
-    alpha = getattr(network.kernel, "log_alpha", torch.zeros(())).exp()
+    q, k, alpha = network.query(h), network.key(h), network.kernel.alpha
+    name = MODELS[network.architecture.name].options["kernel"]
     scores = {
         "dot": lambda: q @ k.T,
         "rbf": lambda: torch.exp(-alpha * torch.cdist(q, k) ** 2),

@@ -8,17 +8,20 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import torch
 
 from napari_jigsaw_mil.errors import SetupError, is_out_of_memory
+from napari_jigsaw_mil.imports import import_openvino
 
 Result = TypeVar("Result")
 
 _OWNED = {"cuda", "mps"}
 _OWNER_NAME = "jigsaw-mil-gpu"
 _OWNER = ThreadPoolExecutor(1, thread_name_prefix=_OWNER_NAME)
+_WITHOUT_BF16 = {"SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI"}
 _TORCH_BUILDS = "https://pytorch.org/get-started/locally"
 
 
@@ -140,11 +143,11 @@ def _unseen_gpu() -> str:
     return "An NVIDIA driver is installed, but torch sees no GPU. Check that `nvidia-smi` lists it."
 
 
+@cache
 def cpu_has_bf16() -> bool:
     """Tell whether the processor computes in bf16 itself, and oneDNN is allowed to use that."""
-    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-
-
-def cpu_has_matrix_unit() -> bool:
-    """Tell whether the processor has Intel's AMX, on which bf16 products cost next to nothing."""
-    return torch.cpu._is_amx_tile_supported()
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    if limit in _WITHOUT_BF16 or not find_spec("openvino"):
+        return False
+    openvino = import_openvino()
+    return openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import threading
+import warnings
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -55,7 +56,7 @@ def import_cleanly(name: str) -> ModuleType:
         if name.startswith(("tiatoolbox", "timm", "torch")):
             shield_triton()
         variables = {key: os.environ.get(key) for key in _QT_VARIABLES}
-        capturing = getattr(logging, "_warnings_showwarning", None) is not None
+        show_warning = warnings.showwarning
         placeholder = logging.NullHandler()
         logging.getLogger().addHandler(placeholder)
         logging.getLogger().addFilter(_not_from_toolbox)
@@ -63,7 +64,8 @@ def import_cleanly(name: str) -> ModuleType:
             return importlib.import_module(name)
         finally:
             logging.getLogger().removeHandler(placeholder)
-            logging.captureWarnings(capturing)
+            if warnings.showwarning is not show_warning:
+                logging.captureWarnings(False)
             for key, value in variables.items():
                 os.environ.pop(key, None)
                 if value is not None:

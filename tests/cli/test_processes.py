@@ -198,6 +198,19 @@ print(root.handlers, root.level, os.environ.get("QT_QPA_PLATFORM_PLUGIN_PATH"))
     assert python(code).strip() == "[] 30 None"
 
 
+@pytest.mark.parametrize("captured", [False, True])
+def test_importing_tiatoolbox_leaves_warnings_where_they_went(captured):
+    code = f"""
+import logging, warnings
+from napari_jigsaw_mil.imports import import_cleanly
+logging.captureWarnings({captured})
+before = warnings.showwarning
+import_cleanly("tiatoolbox")
+print(warnings.showwarning is before)
+"""
+    assert python(code).strip() == "True"
+
+
 def test_a_cluster_gives_the_local_result_and_survives_a_lost_worker(run, tmp_path):
     from distributed import LocalCluster
 

@@ -249,3 +249,16 @@ def test_on_windows_torch_s_runtime_loads_early_and_its_failure_is_explained(mon
     error = OSError(r'A DLL initialization routine failed. Error loading "torch\lib\c10.dll"')
     error.winerror = 1114
     assert "PyQt6>=6.11" in explain(error)
+
+
+@pytest.mark.parametrize("limit", ["AVX2", "avx512_core"])
+def test_bf16_is_not_chosen_where_onednn_is_kept_from_it(monkeypatch, limit):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    assert not devices.cpu_has_bf16.__wrapped__()
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="Linux lists the instructions")
+def test_bf16_is_chosen_where_the_processor_has_it(monkeypatch):
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
+    has_it = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    assert devices.cpu_has_bf16.__wrapped__() == has_it

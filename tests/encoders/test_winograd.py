@@ -19,20 +19,20 @@ class Convolution(torch.nn.Conv2d):
         return super().forward(pixels.permute(0, 3, 1, 2).float() / 255)
 
 
-def shortened(network, shape, bf16):
+def with_winograd(network, shape):
     """Return how far the changed graph is from torch, and whether it has a convolution left."""
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     graph = to_graph(network.eval().requires_grad_(False), shape)
-    apply_winograd(graph, bf16=bf16)
+    apply_winograd(graph)
     run = openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     gap = np.abs(run(pixels)[0] - network(torch.from_numpy(pixels)).numpy()).max()
     return gap, "Convolution" in {node.get_type_name() for node in graph.get_ordered_ops()}
 
 
 @settings(max_examples=12)
-@given(st.integers(1, 3), st.integers(11, 23), st.integers(11, 23), st.booleans())
-def test_a_shortened_convolution_equals_the_plain_one(batch, height, width, bf16):
-    gap, is_left = shortened(Convolution(256, 260, 3, padding=1), (batch, height, width, 256), bf16)
+@given(st.integers(1, 3), st.integers(11, 23), st.integers(11, 23))
+def test_winograds_convolution_equals_the_plain_one(batch, height, width):
+    gap, is_left = with_winograd(Convolution(256, 260, 3, padding=1), (batch, height, width, 256))
     assert gap < 1e-3
     assert not is_left
 
@@ -44,6 +44,6 @@ def test_a_shortened_convolution_equals_the_plain_one(batch, height, width, bf16
 def test_other_convolutions_are_left_alone(options):
     usual = {"in_channels": 64, "out_channels": 64, "kernel_size": 3, "padding": 1}
     network = Convolution(**usual | options)
-    gap, is_left = shortened(network, (2, 24, 24, network.in_channels), bf16=False)
+    gap, is_left = with_winograd(network, (2, 24, 24, network.in_channels))
     assert gap < 1e-4
     assert is_left

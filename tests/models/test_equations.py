@@ -11,7 +11,7 @@ from support import supervision
 from torch.nn.functional import conv2d, cross_entropy, gelu
 
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.models import blocks, kernels, operations
+from napari_jigsaw_mil.models import blockwise_attention, kernels, operations
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.settings import Training
@@ -27,8 +27,8 @@ close = torch.testing.assert_close
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Make bags of a hundred tiles take the paths of large ones."""
-    monkeypatch.setitem(blocks._BLOCK_VALUES, "cpu", 1)
-    monkeypatch.setattr(blocks, "_MIN_QUERIES", 24)
+    monkeypatch.setitem(blockwise_attention._BLOCK_VALUES, "cpu", 1)
+    monkeypatch.setattr(blockwise_attention, "_MIN_QUERIES", 24)
     monkeypatch.setattr(operations, "_MANY_TILES", 50)
 
 
@@ -72,7 +72,7 @@ def norm(h):
 
 def beta(net, h):
     q, k = net.query(h)[:, None], net.key(h)[None]
-    alpha = getattr(net.kernel, "log_alpha", torch.zeros(())).exp()
+    alpha = net.kernel.alpha
 
     def length(v):
         return (v.square().sum(-1) + kernels.EPSILON).sqrt()
@@ -83,7 +83,7 @@ def beta(net, h):
         "inverse-quadratic": 1 / (alpha * (q - k).square().sum(-1) + 1),
         "laplace": -(q - k).abs().sum(-1),
         "module": length(q - k) ** alpha - length(q) ** alpha - length(k) ** alpha,
-    }[net.kernel.name].softmax(1)
+    }[MODELS[net.architecture.name].options["kernel"]].softmax(1)
 
 
 def depthwise(h, kernel, places):
@@ -267,7 +267,7 @@ def test_while_gamma_is_zero_nothing_comes_from_other_tiles():
 
 def test_the_fused_attention_of_gpus_equals_the_plain_one():
     q, k, v = torch.randn(50, 24, generator=torch.Generator().manual_seed(0)).split([5, 5, 14], 1)
-    close(kernels._fused(q, k, v), (q @ k.T).softmax(1) @ v)
+    close(blockwise_attention.fused_dot_attention(q, k, v), (q @ k.T).softmax(1) @ v)
 
 
 def test_the_convolution_of_gpus_equals_that_of_cpus(monkeypatch):
@@ -292,7 +292,7 @@ def test_attention_in_single_precision_and_without_gradients_equals_the_equation
     close(logits.double(), expected, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["jigsaw-cnn", "sa-abmilp"])
+@pytest.mark.parametrize("name", ["jigsaw-cnn", *SELF_ATTENTION])
 def test_gradients_in_single_precision_equal_the_equations(name):
     net, batch = network(name), bag()
     expected = torch.autograd.grad(plain_logits(net, batch)[0], list(net.parameters()))

@@ -8,6 +8,7 @@ from napari_jigsaw_mil import JigsawError, Progress, analyse, open_slide
 from napari_jigsaw_mil.errors import ScaleError
 from napari_jigsaw_mil.extraction import tiler as scans
 from napari_jigsaw_mil.extraction.tiler import SlideTiler
+from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.settings import Runtime, Tiling
 from napari_jigsaw_mil.tiling.tiles import lattice_for
@@ -51,6 +52,17 @@ def test_the_objective_is_never_taken_for_a_scale(tmp_path, field, mpp):
         tmp_path / "a.svs", tissue(), None, description=f"Aperio Image Library\n896x672|{field}"
     )
     with open_slide(path) as slide:
+        assert slide.mpp == mpp
+
+
+@pytest.mark.parametrize(("field", "mpp"), [("AppMag = 20", None), ("AppMag = 20|MPP = 0.5", 0.5)])
+def test_the_objective_of_a_jpeg_2000_file_is_never_taken_for_a_scale(tmp_path, field, mpp):
+    """This fails if TIAToolbox renames the private method that `reader_class` overrides."""
+    (tmp_path / "a.xml").write_text(f"<metadata><description>{field}</description></metadata>")
+    glymur = import_cleanly("glymur")
+    box = glymur.jp2box.XMLBox(filename=str(tmp_path / "a.xml"))
+    glymur.Jp2k(tmp_path / "a.jp2", data=tissue()).append(box)
+    with open_slide(tmp_path / "a.jp2") as slide:
         assert slide.mpp == mpp
 
 

@@ -19,18 +19,18 @@ class TileNetwork(nn.Module):
     """(B, H, W, 3) pixels from 0 to 255 in, (B, D) features out, normalised as its makers say."""
 
     mean: Tensor
-    spread: Tensor
+    std: Tensor
 
     def __init__(self, backbone: nn.Module, entry: EncoderEntry) -> None:
         super().__init__()
         self.backbone: Any = backbone
         self.input_px = entry.input_px
         self.with_mean_token = entry.with_mean_token
-        for name, values in zip(("mean", "spread"), entry.normalisation, strict=True):
+        for name, values in zip(("mean", "std"), entry.normalisation, strict=True):
             self.register_buffer(name, 255 * torch.tensor(values).view(1, 3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.backbone((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.spread)
+        output = self.backbone((pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std)
         if not self.with_mean_token:
             return output
         patches = output[:, self.backbone.num_prefix_tokens :]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from napari_jigsaw_mil.devices import cpu_has_bf16, cpu_has_matrix_unit, on_device
+from napari_jigsaw_mil.devices import cpu_has_bf16, on_device
 from napari_jigsaw_mil.encoders.graph import to_graph
 from napari_jigsaw_mil.encoders.int8 import calibration_tiles, quantise
 from napari_jigsaw_mil.encoders.networks import TileNetwork
@@ -118,14 +118,14 @@ class OpenVinoEngine:
 
     def __init__(self, network: TileNetwork, tile_px: int, arithmetic: str) -> None:
         core = import_openvino().Core()
-        # A shortened convolution has larger weights, so more tiles share each fetch of them.
+        # More tiles then share each fetch of the filters, which Winograd's form enlarges.
         convolutional = network.input_px is None and arithmetic != "int8"
         self.batch_size = cpu_batch_size(tile_px) * (2 if convolutional else 1)
         model = to_graph(network, (self.batch_size, tile_px, tile_px, 3))
         if arithmetic == "int8":
             quantise(model)
-        elif not (arithmetic == "bf16" and cpu_has_matrix_unit()):
-            apply_winograd(model, bf16=arithmetic == "bf16")
+        elif arithmetic == "fp32":
+            apply_winograd(model)
         streams = worker_count()
         compiled = core.compile_model(
             model,
@@ -171,7 +171,7 @@ def fastest_arithmetic(device: torch.device) -> str:
     """Return 16 bits where a device computes faster in them, and otherwise fp32."""
     if device.type == "cuda":
         return "fp16"
-    return "bf16" if device.type == "cpu" and find_spec("openvino") and cpu_has_bf16() else "fp32"
+    return "bf16" if device.type == "cpu" and cpu_has_bf16() else "fp32"
 
 
 def choose_engine(

@@ -11,14 +11,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import gelu, pad, scaled_dot_product_attention
 
 from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
 from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.models.layers import AttentionPooling, normalised
 from napari_jigsaw_mil.models.losses import Supervision, supervised_loss
-from napari_jigsaw_mil.models.neighbours import lay_out, neighbour_table
-from napari_jigsaw_mil.models.operations import convolve, gelu, linear
+from napari_jigsaw_mil.models.neighbours import grid_cells, neighbour_table
+from napari_jigsaw_mil.models.operations import convolve, linear
 from napari_jigsaw_mil.settings import Training
 
 
@@ -44,7 +44,8 @@ class Jigsaw(Network):
         if shuffle is None:
             return output
         gaps = z.index_select(0, shuffle) - self.mix(h.index_select(0, shuffle), table, batch)
-        shuffle_loss = torch.linalg.vecdot(gaps, gaps) @ batch.uniform(z) / (2 * len(batch.sizes))
+        squared_gaps = torch.linalg.vecdot(gaps, gaps)
+        shuffle_loss = squared_gaps @ batch.uniform(z) / (2 * len(batch.sizes))
         return replace(output, shuffle_loss=shuffle_loss)
 
     def loss(self, batch: Batch, supervision: Supervision, training: Training) -> Tensor:
@@ -64,7 +65,7 @@ class Jigsaw(Network):
         """Return each tile's neighbours under the layout."""
         layout = self.architecture.layout
         bags = [
-            lay_out(cells, size, layout)
+            grid_cells(cells, size, layout)
             for cells, size in zip(batch.cells, batch.sizes, strict=True)
         ]
         return torch.from_numpy(neighbour_table(bags, self.radius)).to(batch.features.device)
@@ -89,7 +90,7 @@ class ConvBlock(nn.Module):
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
         around = convolve(normalised(h), self.kernel.flatten(0, 1), table)
-        return linear(self.pointwise, gelu(around.add_(self.bias))).add_(h)
+        return h + linear(self.pointwise, gelu(around.add_(self.bias)))
 
 
 class JigsawCnn(Jigsaw):
@@ -177,8 +178,9 @@ class Ppeg(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
-        padded = [pad(k, (0, 0, *[margin] * 4)) for margin, k in enumerate(self.kernels)]
-        return h + convolve(h, torch.stack(padded).sum(0).flatten(0, 1), table) + self.bias
+        seven, five, three = self.kernels
+        kernel = seven + pad(five, (0, 0, 1, 1, 1, 1)) + pad(three, (0, 0, 2, 2, 2, 2))
+        return h + convolve(h, kernel.flatten(0, 1), table) + self.bias
 
 
 class JigsawTransformer(Jigsaw):

@@ -1,60 +1,39 @@
-"""The five kernels of SA-AbMILP."""
+"""The five kernels of SA-AbMILP.
+
+Each scores (M, d) queries against (N, d) keys, up to a term per query, which softmax ignores.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from napari_jigsaw_mil.models.blocks import attend
-from napari_jigsaw_mil.models.operations import LOG2_E, negative_manhattan, product
+from napari_jigsaw_mil.models.blockwise_attention import attend, fused_dot_attention
+from napari_jigsaw_mil.models.operations import LOG2_E, inner_products, negative_manhattan, power
 
 # Keeps the gradient of a distance finite where two tiles are identical.
 EPSILON = 1e-6
 
 
 class Kernel(nn.Module):
-    """Scores (M, d) queries against (N, d) keys, up to a term per query, which softmax ignores."""
+    """A subclass gives ``scores``, and ``prepare`` for what can be done once for each tile."""
 
-    def __init__(self, name: str, usual_squared_distance: float) -> None:
+    def __init__(self, alpha: float | None = None) -> None:
         super().__init__()
-        self.name = name
-        if name in {"rbf", "inverse-quadratic", "module"}:
-            # α starts where the scores can differ. Badly scaled, it makes them all alike.
-            start = 1.0 if name == "module" else 1 / usual_squared_distance
-            self.log_alpha = nn.Parameter(torch.tensor(math.log(start)))
+        self.log_alpha = None if alpha is None else nn.Parameter(torch.tensor(math.log(alpha)))
 
     @property
     def alpha(self) -> Tensor:
-        """α, which stays positive. Kernels without one ignore it."""
-        return getattr(self, "log_alpha", torch.zeros(())).exp()
+        """α, which is learned and stays positive. Kernels without one ignore it."""
+        return torch.ones(()) if self.log_alpha is None else self.log_alpha.exp()
 
     def prepare(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-        """Extend queries and keys so that one matrix product gives the kernel's inner term."""
-        if self.name in {"dot", "laplace"}:
-            return q, k
-        alpha = self.alpha
-        scales = {"rbf": -LOG2_E * alpha, "inverse-quadratic": alpha}
-        scale = scales.get(self.name, torch.ones_like(alpha))
-        offset = {"inverse-quadratic": 1.0, "module": EPSILON}.get(self.name, 0.0)
-        # ‖q−k‖² = −2⟨q,k⟩ + ‖q‖² + ‖k‖²
-        q_squared, k_squared = q.square().sum(1, True), k.square().sum(1, True)
-        queries = [-2 * scale * q, scale * q_squared + offset, scale * torch.ones_like(q_squared)]
-        return torch.cat(queries, 1), torch.cat([k, torch.ones_like(k_squared), k_squared], 1)
+        return q, k
 
     def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
-        """Return (M, N) for prepared queries and keys."""
-        if self.name == "laplace":
-            return negative_manhattan(q, k)
-        inner = product(q, k.T)
-        if self.name == "rbf":
-            return inner.exp2_()
-        if self.name == "inverse-quadratic":
-            return inner.reciprocal_()
-        if self.name == "module":
-            return _power_less(inner, alpha / 2, (k[:, -1] + EPSILON) ** (alpha / 2))
-        return inner
+        """Return (M, N), for prepared queries and keys."""
+        raise NotImplementedError
 
     def weights(self, q: Tensor, k: Tensor) -> Tensor:
         """Return β, (M, N), for prepared queries and keys."""
@@ -63,43 +42,83 @@ class Kernel(nn.Module):
     def forward(
         self, q: Tensor, k: Tensor, values: Tensor, check: Callable[[], None] = lambda: None
     ) -> Tensor:
-        """Return ``β @ values``, a block of queries at a time."""
-        if self.name == "dot" and q.is_cuda and not torch.is_grad_enabled():
-            return _fused(q, k, values)
+        """Return ``β @ values``, without holding all of β."""
         return attend(self.scores, *self.prepare(q, k), self.alpha, values, check)
 
 
-def _power_less(x: Tensor, power: Tensor, less: Tensor) -> Tensor:
-    """Return ``max(x, ε) ** power − less`` in fewer passes than torch's own. It overwrites x."""
-    if torch.is_grad_enabled():
-        return _Power.apply(x, power) - less
-    return x.clamp_min_(EPSILON).log_().mul_(LOG2_E * power).exp2_().sub_(less)
+class DotKernel(Kernel):
+    """``⟨q, k⟩``"""
+
+    def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
+        return inner_products(q, k)
+
+    def forward(
+        self, q: Tensor, k: Tensor, values: Tensor, check: Callable[[], None] = lambda: None
+    ) -> Tensor:
+        if q.is_cuda and not torch.is_grad_enabled():
+            return fused_dot_attention(q, k, values)
+        return super().forward(q, k, values, check)
 
 
-class _Power(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, power: Tensor) -> Tensor:
-        base = x.detach().clamp_min_(EPSILON)
-        logarithm = base.log()
-        ctx.kept = base, logarithm, power
-        ctx.save_for_backward(result := (logarithm * (LOG2_E * power)).exp2_())
-        return result
+class RbfKernel(Kernel):
+    """``exp(−α‖q − k‖²)``"""
 
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        base, logarithm, power = ctx.kept
-        scaled = gradients[0] * ctx.saved_tensors[0]
-        to_power = scaled.ravel() @ logarithm.ravel()
-        return scaled.div_(base).mul_(power), to_power
+    def prepare(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        return _distance_factors(q, k, scale=-self.alpha * LOG2_E)
+
+    def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
+        return inner_products(q, k).exp2()
 
 
-def _fused(q: Tensor, k: Tensor, values: Tensor) -> Tensor:
-    """Torch's fused attention, whose memory-efficient form wants widths in multiples of 8.
+class InverseQuadraticKernel(Kernel):
+    """``1 / (α‖q − k‖² + 1)``"""
 
-    It is not for training, as its gradients do not repeat exactly.
+    def prepare(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        return _distance_factors(q, k, scale=self.alpha, offset=1)
+
+    def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
+        return inner_products(q, k).reciprocal()
+
+
+class LaplaceKernel(Kernel):
+    """``−‖q − k‖₁``"""
+
+    def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
+        return negative_manhattan(q, k)
+
+
+class ModuleKernel(Kernel):
+    """``‖q − k‖^α − ‖q‖^α − ‖k‖^α``"""
+
+    def prepare(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+        return _distance_factors(q, k, offset=EPSILON)
+
+    def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
+        squared_distances, squared_keys = inner_products(q, k), k[:, -1] + EPSILON
+        squared_distances.detach().clamp_min_(EPSILON)  # Rounding can take them below zero.
+        return power(squared_distances, alpha / 2) - power(squared_keys, alpha / 2)
+
+
+def make_kernel(name: str, usual_squared_distance: float) -> Kernel:
+    """Build a kernel whose α starts where scores can differ. Badly scaled, it makes them alike."""
+    kernels = {
+        "dot": DotKernel(),
+        "rbf": RbfKernel(alpha=1 / usual_squared_distance),
+        "inverse-quadratic": InverseQuadraticKernel(alpha=1 / usual_squared_distance),
+        "laplace": LaplaceKernel(),
+        "module": ModuleKernel(alpha=1),
+    }
+    return kernels[name]
+
+
+def _distance_factors(
+    q: Tensor, k: Tensor, scale: Tensor | float = 1, offset: float = 0
+) -> tuple[Tensor, Tensor]:
+    """Extend queries and keys so that their inner products are ``scale · ‖q − k‖² + offset``.
+
+    ‖q − k‖² = −2⟨q, k⟩ + ‖q‖² + ‖k‖², so the keys become (k, 1, ‖k‖²).
     """
-    query, key, value = (
-        nn.functional.pad(x, (0, -x.shape[1] % 8))[None, None] for x in (q, k, values)
-    )
-    attended = nn.functional.scaled_dot_product_attention(query, key, value, scale=1.0)
-    return attended[0, 0, :, : values.shape[1]]
+    q_squared, k_squared = q.square().sum(1, keepdim=True), k.square().sum(1, keepdim=True)
+    queries = [-2 * scale * q, scale * q_squared + offset, scale * torch.ones_like(q_squared)]
+    keys = [k, torch.ones_like(k_squared), k_squared]
+    return torch.cat(queries, 1), torch.cat(keys, 1)

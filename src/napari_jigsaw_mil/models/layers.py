@@ -5,14 +5,14 @@ import torch
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.models.batch import Batch
-from napari_jigsaw_mil.models.operations import linear, tanh
+from napari_jigsaw_mil.models.operations import linear
 
 
 class Embedding(nn.Module):
     """Standardise each channel with the training slides' statistics, then project."""
 
     mean: Tensor
-    spread: Tensor
+    spread: Tensor  # The standard deviation, by the name that model files hold.
 
     def __init__(self, features: int, width: int, normalises: bool = False) -> None:
         super().__init__()
@@ -21,10 +21,10 @@ class Embedding(nn.Module):
         self.register_buffer("spread", torch.ones(features))
         self.project = nn.Linear(features, width)
 
-    def adapt(self, mean: np.ndarray, spread: np.ndarray) -> None:
+    def adapt(self, mean: np.ndarray, std: np.ndarray) -> None:
         """Take on the training slides' statistics."""
         self.mean.copy_(torch.from_numpy(mean).float())
-        self.spread.copy_(torch.from_numpy(spread).float())
+        self.spread.copy_(torch.from_numpy(std).float())
 
     def standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.spread)
@@ -39,20 +39,27 @@ class Embedding(nn.Module):
         return self._projected(x)
 
     def _projected(self, x: Tensor) -> Tensor:
-        h = linear(self.project, x).relu_()
+        h = linear(self.project, x).relu()
         return normalised(h) if self.normalises else h
 
 
 def normalised(h: Tensor) -> Tensor:
     """Layer norm with no learned gain: every tile's representation has the same size."""
-    return nn.functional.layer_norm(h, h.shape[-1:])
+    width = h.shape[-1]
+    # On a CPU, torch is nearly twice as fast when it is given a gain and a bias.
+    return nn.functional.layer_norm(h, [width], h.new_ones(width), h.new_zeros(width))
 
 
 def dropout_mask(x: Tensor, share: float, random: np.random.Generator) -> Tensor:
-    """Tiles draw their masks from a small pool, which costs far less than a draw per value."""
-    pool = (random.random((64, x.shape[1]), np.float32) >= share) / np.float32(1 - share)
-    rows = torch.from_numpy(random.integers(len(pool), size=len(x))).to(x.device)
-    return torch.from_numpy(pool).to(x).index_select(0, rows)
+    """Return 0 for a share of the values, and for the rest the gain that keeps the mean.
+
+    Each value draws one byte, so the share is met to 1/256. The draws are NumPy's, which are the
+    same for every device, and on a CPU much faster than torch's.
+    """
+    dropped_levels = round(256 * share)
+    levels = np.frombuffer(random.bytes(x.numel()), np.uint8).reshape(x.shape)
+    kept = torch.from_numpy(levels >= dropped_levels).to(x.device)
+    return kept.view(torch.uint8).to(x.dtype).mul_(256 / (256 - dropped_levels))
 
 
 class AttentionPooling(nn.Module):
@@ -67,4 +74,4 @@ class AttentionPooling(nn.Module):
         return self.from_hidden(linear(self.v, z), batch)
 
     def from_hidden(self, hidden: Tensor, batch: Batch) -> Tensor:
-        return batch.softmax(self.w(tanh(hidden)).squeeze(1))
+        return batch.softmax(self.w(hidden.tanh()).squeeze(1))

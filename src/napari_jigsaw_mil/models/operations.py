@@ -1,4 +1,7 @@
-"""The costly operations of the networks, each by the fastest route for its device."""
+"""The costly operations of the networks, each by the fastest route for its device.
+
+Each docstring gives the plain form, and docs/performance.md gives what the route gains.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,41 +9,55 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+# CPUs compute 2ˣ several times faster than eˣ, which is 2 to the power of LOG2_E · x.
 LOG2_E = math.log2(math.e)
 _GATHERED_VALUES = 2**24
 _DIFFERENCES = 2**25
 _FEW_NEIGHBOURS = 50_000
 _MANY_TILES = 2048
-
-
-def product(a: Tensor, b: Tensor) -> Tensor:
-    """Return ``a @ b``. On AMD processors oneDNN is twice as fast as torch's usual MKL."""
-    plain = torch.is_grad_enabled() or not (a.is_cpu and a.dtype == torch.float32)
-    if plain or not torch.backends.mkldnn.is_available():
-        return a @ b
-    return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+# It changes nothing in a 1×1 filter, but without it torch on one thread would pass over oneDNN.
+_DILATION = 2
 
 
 def linear(layer: torch.nn.Linear, x: Tensor) -> Tensor:
     """Return ``layer(x)``. Only a large bag repays oneDNN for compiling a kernel of its size."""
-    if x.is_cpu and len(x) >= _MANY_TILES:
-        return _Linear.apply(x, layer.weight, layer.bias)
-    return layer(x)
+    if len(x) < _MANY_TILES:
+        return layer(x)
+    return inner_products(x, layer.weight, layer.bias)
 
 
-def tanh(x: Tensor) -> Tensor:
-    """Through the sigmoid, which CPUs compute several times faster."""
-    return 2 * (2 * x).sigmoid_() - 1
+def inner_products(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return ``a @ b.T + bias`` as (M, N), for (M, d) and (N, d).
+
+    On a CPU this is a 1×1 convolution of the rows of ``a``. Torch gives convolutions to oneDNN
+    and matrix products to MKL, which has half the speed on AMD processors.
+    """
+    if not _prefers_onednn(a):
+        return functional.linear(a, b, bias)
+    return _as_rows(functional.conv2d(_as_images(a), b[:, :, None, None], bias, dilation=_DILATION))
 
 
-def gelu(x: Tensor) -> Tensor:
-    """Transposed, to keep it from oneDNN, which would compile a kernel for each size of bag."""
-    return torch.nn.functional.gelu(x.T).T
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    """Return ``a @ b``. On a CPU this is a transposed 1×1 convolution, for the same reason."""
+    if not _prefers_onednn(a):
+        return a @ b
+    return _as_rows(
+        functional.conv_transpose2d(_as_images(a), b[:, :, None, None], dilation=_DILATION)
+    )
+
+
+def power(x: Tensor, exponent: Tensor) -> Tensor:
+    """Return ``x ** exponent``, for positive x."""
+    return (x.log() * (LOG2_E * exponent)).exp2_()
 
 
 def convolve(h: Tensor, weight: Tensor, table: Tensor) -> Tensor:
-    """Depthwise convolution of (N, C) tiles with (K, C) weights, over a table of neighbours."""
+    """Return ``Σ_k weight[k] · h[table[:, k]]``, for (N, C) tiles and (K, C) weights.
+
+    This is a depthwise convolution over an (N, K) table of neighbours, in which N marks a gap.
+    """
     return _Convolution.apply(h, weight, table)
 
 
@@ -52,17 +69,18 @@ def negative_manhattan(q: Tensor, k: Tensor) -> Tensor:
     return _Manhattan.apply(q, k.T)
 
 
-class _Linear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return product(x, weight.T).add_(bias)
+def _prefers_onednn(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and torch.backends.mkl.is_available()
 
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        (x, weight), gradient = ctx.saved_tensors, gradients[0]
-        to_x = product(gradient, weight) if ctx.needs_input_grad[0] else None
-        return to_x, product(gradient.T, x), gradient.sum(0)
+
+def _as_images(rows: Tensor) -> Tensor:
+    """View (N, d) as pixels of d channels. Two images reach oneDNN where one small one does not."""
+    count = 1 if len(rows) % 2 else 2
+    return rows.contiguous().view(count, 1, -1, rows.shape[1]).permute(0, 3, 1, 2)
+
+
+def _as_rows(images: Tensor) -> Tensor:
+    return images.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 class _Convolution(torch.autograd.Function):
@@ -73,13 +91,13 @@ class _Convolution(torch.autograd.Function):
         ctx.save_for_backward(h, weight, table)
         # For one prediction on a small bag, loading Numba would take longer than it saves.
         compiled = h.is_cpu and (any(ctx.needs_input_grad) or table.numel() > _FEW_NEIGHBOURS)
-        ctx.convolve = _loop("convolve") if compiled else _gathered_convolve
+        ctx.convolve = _numba_loop("convolve") if compiled else _gathered_convolve
         return ctx.convolve(h, weight, table)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         h, weight, table = ctx.saved_tensors
-        correlate = _loop("correlate") if h.is_cpu else _gathered_correlate
+        correlate = _numba_loop("correlate") if h.is_cpu else _gathered_correlate
         to_h = ctx.convolve(gradients[0], weight.flip(0), table)
         return to_h, correlate(h, gradients[0], table), None
 
@@ -98,19 +116,20 @@ def _gathered_correlate(h: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
 def _padded(h: Tensor, table: Tensor) -> tuple[Tensor, int]:
     """Return the tiles and a row of zeros, and for how many to gather neighbours at once."""
     rows = max(1, _GATHERED_VALUES // (table.shape[1] * h.shape[1]))
-    return torch.nn.functional.pad(h, (0, 0, 0, 1)), rows
+    return functional.pad(h, (0, 0, 0, 1)), rows
 
 
 class _Manhattan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor) -> Tensor:
-        ctx.save_for_backward(q, k := k.contiguous())
-        return (_loop("negative_manhattan") if q.is_cpu else _broadcast_manhattan)(q, k)
+        k = k.contiguous()
+        ctx.save_for_backward(q, k)
+        return (_numba_loop("negative_manhattan") if q.is_cpu else _broadcast_manhattan)(q, k)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
         q, k = ctx.saved_tensors
-        compute = _loop("manhattan_gradients") if q.is_cpu else _broadcast_manhattan_gradients
+        compute = _numba_loop("manhattan_gradients") if q.is_cpu else _broadcast_manhattan_gradients
         return compute(q, k, gradients[0])
 
 
@@ -129,12 +148,12 @@ def _broadcast_manhattan_gradients(q: Tensor, k: Tensor, gradient: Tensor) -> tu
     return torch.cat(to_q), to_k
 
 
-def _loop(name: str) -> Callable[..., Any]:
-    """Return one of `loops` as a function of tensors. Numba loads only when it is needed."""
-    from napari_jigsaw_mil.models import loops
+def _numba_loop(name: str) -> Callable[..., Any]:
+    """Return one of `numba_loops` as a function of tensors. Numba loads only when it is needed."""
+    from napari_jigsaw_mil.models import numba_loops
 
     def run(*tensors: Tensor) -> Any:
-        result = getattr(loops, name)(*(t.detach().contiguous().numpy() for t in tensors))
+        result = getattr(numba_loops, name)(*(t.detach().contiguous().numpy() for t in tensors))
         if isinstance(result, tuple):
             return tuple(map(torch.from_numpy, result))
         return torch.from_numpy(result)

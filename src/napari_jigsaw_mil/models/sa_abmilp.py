@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
 from napari_jigsaw_mil.models.batch import Batch, Output
-from napari_jigsaw_mil.models.kernels import Kernel
+from napari_jigsaw_mil.models.kernels import make_kernel
 from napari_jigsaw_mil.models.layers import AttentionPooling
 
 
@@ -27,7 +27,9 @@ class SaAbMilp(Network):
         self.query = nn.Linear(width, width // 8, bias=False)
         self.key = nn.Linear(width, width // 8, bias=False)
         self.value = nn.Linear(width, width, bias=False)
-        self.kernel = Kernel(kernel, width // 8 * (2 / 3 if self.embed.normalises else 1 / 8))
+        # The mean of (q − k)² in one channel, with the starting weights.
+        per_channel = 2 / 3 if self.embed.normalises else 1 / 8
+        self.kernel = make_kernel(kernel, usual_squared_distance=width // 8 * per_channel)
         self.gamma = nn.Parameter(torch.zeros(()))
         self.pool = AttentionPooling(width)
 

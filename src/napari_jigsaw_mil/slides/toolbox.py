@@ -21,7 +21,10 @@ from napari_jigsaw_mil.slides.slide import Level, Slide
 
 @cache
 def reader_class(name: str) -> Any:
-    """Return a TIAToolbox reader that does not infer a scale from the objective's power."""
+    """Return a TIAToolbox reader that does not infer a scale from the objective's power.
+
+    The readers have no public switch for that, so this overrides a private method of theirs.
+    """
     try:
         base = getattr(import_cleanly("tiatoolbox.wsicore.wsireader"), name)
     except ImportError as error:
@@ -35,17 +38,12 @@ def reader_class(name: str) -> Any:
         def _estimate_mpp_objective_power(objective_power: Any, mpp: Any) -> tuple[Any, Any]:
             return objective_power, mpp
 
-        @staticmethod
-        def _estimate_mpp(properties: Any) -> tuple[float, float] | None:
-            values = [properties.get(f"openslide.mpp-{axis}") for axis in "xy"]
-            return (float(values[0]), float(values[1])) if all(values) else None
-
     return Reader
 
 
 def open_with_openslide(path: Path, stack: ExitStack) -> SceneImage:
     """Open a vendor format or a plain pyramidal TIFF."""
-    make = partial(reader_class("OpenSlideWSIReader"), path)
+    make = partial(_openslide_reader, path)
     current = [make()]
     stack.callback(lambda: current[0].openslide_wsi.close())
     opened, info = current[0].openslide_wsi, current[0].info
@@ -62,6 +60,22 @@ def open_with_openslide(path: Path, stack: ExitStack) -> SceneImage:
     x, y = (int(opened.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
     slide = Slide(path.name, _levels(info, read), origin=(x, y), profile=_profile(opened))
     return SceneImage("", slide, _microns(info))
+
+
+def _openslide_reader(path: Path) -> Any:
+    """The reader's own metadata would take a scale from TIFF tags that OpenSlide passes over."""
+    reader = reader_class("OpenSlideWSIReader")(path)
+    opened = reader.openslide_wsi
+    microns = [opened.properties.get(f"openslide.mpp-{axis}") for axis in "xy"]
+    reader.info = import_cleanly("tiatoolbox.wsicore.wsimeta").WSIMeta(
+        slide_dimensions=opened.dimensions,
+        axes="YXS",
+        level_dimensions=opened.level_dimensions,
+        level_downsamples=opened.level_downsamples,
+        mpp=[float(size) for size in microns] if all(microns) else None,
+        raw=dict(opened.properties),
+    )
+    return reader
 
 
 def _profile(opened: Any) -> bytes | None:

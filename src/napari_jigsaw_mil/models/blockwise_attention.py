@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
 
-from napari_jigsaw_mil.models.operations import LOG2_E, product
+from napari_jigsaw_mil.models.operations import LOG2_E, inner_products, matrix_product
 
 # Scores at once. On a CPU they must stay in its cache.
 _BLOCK_VALUES = defaultdict(lambda: 2**24, cpu=2**19, cuda=2**26)
@@ -22,10 +23,21 @@ def attend(
     """Return ``softmax(scores(q, k, alpha)) @ values``, calling ``check`` between blocks."""
     if len(q) * len(k) <= 2 * _BLOCK_VALUES[q.device.type]:
         return scores(q, k, alpha).softmax(1) @ values
-    return _InBlocks.apply(q, k, alpha, values, scores, check)
+    return _BlockwiseAttention.apply(q, k, alpha, values, scores, check)
 
 
-class _InBlocks(torch.autograd.Function):
+def fused_dot_attention(q: Tensor, k: Tensor, values: Tensor) -> Tensor:
+    """Return ``softmax(q @ k.T) @ values`` by torch's fused attention.
+
+    Its memory-efficient form wants widths in multiples of 8. It is not for training, as its
+    gradients do not repeat exactly.
+    """
+    query, key, value = (pad(x, (0, -x.shape[1] % 8))[None, None] for x in (q, k, values))
+    attended = scaled_dot_product_attention(query, key, value, scale=1.0)
+    return attended[0, 0, :, : values.shape[1]]
+
+
+class _BlockwiseAttention(torch.autograd.Function):
     """The weights are computed again in the backward pass, not kept."""
 
     @staticmethod
@@ -37,39 +49,41 @@ class _InBlocks(torch.autograd.Function):
         for queries in q.split(rows):
             ctx.check()
             results.append(_running_softmax(ctx.scores, queries, alpha, blocks))
-        ctx.save_for_backward(q, k, alpha, values, result := torch.cat(results))
+        result = torch.cat(results)
+        ctx.save_for_backward(q, k, alpha, values, result)
         return result
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         q, k, alpha, values, result = (tensor.detach() for tensor in ctx.saved_tensors)
-        to_q, to_values = torch.empty_like(q), torch.zeros_like(values)
+        to_q, to_values = torch.empty_like(q), values.new_zeros(values.T.shape)
         to_result = gradients[0].contiguous()
         expected = (to_result * result).sum(1, keepdim=True)
-        count = max(_MIN_QUERIES, 2 * _BLOCK_VALUES[q.device.type] // len(k))
+        count = max(_MIN_QUERIES, _BLOCK_VALUES[q.device.type] // len(k) * 2)
         for rows in (slice(start, start + count) for start in range(0, len(q), count)):
             ctx.check()
             with torch.enable_grad():
                 queries = q[rows].requires_grad_()
                 scores = ctx.scores(queries, k.requires_grad_(), alpha.requires_grad_())
             beta = scores.softmax(1)
-            to_values += product(to_result[rows].T, beta).T
-            scores.backward(product(to_result[rows], values.T).sub_(expected[rows]).mul_(beta))
+            to_values += matrix_product(to_result[rows].T, beta)
+            to_beta = inner_products(to_result[rows], values)
+            scores.backward(to_beta.sub_(expected[rows]).mul_(beta))  # Through the softmax.
             to_q[rows] = queries.grad
-        return to_q, k.grad, alpha.grad, to_values, None, None
+        return to_q, k.grad, alpha.grad, to_values.T, None, None
 
 
 def _running_softmax(
     scores: Scores, q: Tensor, alpha: Tensor, blocks: list[tuple[Tensor, Tensor]]
 ) -> Tensor:
-    """Sum over blocks of keys and values, rescaling whenever a higher score turns up."""
+    """Sum over blocks of keys and values, rescaling at each new top score."""
     top, total = q.new_full((len(q), 1), -torch.inf), q.new_zeros(len(q), 1)
     result = q.new_zeros(len(q), blocks[0][1].shape[1])
     for k, values in blocks:
         block = scores(q, k, alpha)
-        former, top = top, torch.maximum(top, LOG2_E * block.amax(1, keepdim=True))
+        previous_top, top = top, torch.maximum(top, LOG2_E * block.amax(1, keepdim=True))
         weights = torch.add(-top, block, alpha=LOG2_E, out=block).exp2_()
-        fading = (former - top).exp2_()
-        total = torch.addcmul(weights.sum(1, keepdim=True), total, fading)
-        result = product(weights, values).addcmul_(result, fading)
+        rescale = (previous_top - top).exp2_()
+        total = torch.addcmul(weights.sum(1, keepdim=True), total, rescale)
+        result = matrix_product(weights, values).addcmul_(result, rescale)
     return result / total
