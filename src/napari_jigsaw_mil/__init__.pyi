@@ -16,7 +16,7 @@ from .progress import Progress as Progress
 from .runs.run import Run as Run
 from .runs.run import load_run as load_run
 from .slides.opening import open_slide as open_slide
-from .training.model import Dependency as Dependency
+from .training.dependency import Dependency as Dependency
 from .training.model import Model as Model
 from .training.model import Prediction as Prediction
 from .training.model_file import load_model as load_model

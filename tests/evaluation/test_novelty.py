@@ -15,11 +15,9 @@ def slides(random, count):
 
 
 def cross_fitted(means):
-    folds, spread = np.arange(len(means)) % 5, np.ones(WIDTH)
-    held_out = [
-        Novelty.fit(means[folds != k], spread).distance(means[folds == k]) for k in range(5)
-    ]
-    return Novelty.fit(means, spread).limited_by(np.concatenate(held_out))
+    folds, std = np.arange(len(means)) % 5, np.ones(WIDTH)
+    held_out = [Novelty.fit(means[folds != k], std).distance(means[folds == k]) for k in range(5)]
+    return Novelty.fit(means, std).limited_by(np.concatenate(held_out))
 
 
 @pytest.mark.parametrize(("size", "cohorts"), [(12, 200), (40, 40), (200, 5)])

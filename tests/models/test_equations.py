@@ -42,7 +42,7 @@ def network(name, outputs=3, width=16, **options):
     generator = torch.Generator().manual_seed(1)
     for tensor in (*net.parameters(), net.embed.mean):
         tensor.data += 0.2 * torch.randn(tensor.shape, generator=generator)
-    net.embed.spread += 0.5
+    net.embed.std += 0.5
     return net
 
 
@@ -54,7 +54,7 @@ def bag(size=100, seed=0):
 
 
 def embed(net, x):
-    h = net.embed.project((x - net.embed.mean) / net.embed.spread).relu()
+    h = net.embed.project((x - net.embed.mean) / net.embed.std).relu()
     return norm(h) if "abmilp" in net.architecture.name else h
 
 

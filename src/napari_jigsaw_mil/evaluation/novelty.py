@@ -14,31 +14,31 @@ _USUAL_STD, _USUAL_WEIGHT = 0.16, 5
 
 @dataclass(frozen=True)
 class Novelty:
-    """The distance of a slide's mean feature from the training slides', in tile spreads.
+    """The distance of a slide's mean feature from the cohort's, in standard deviations of tiles.
 
     Along the ``axes`` in which training slides differ most among themselves, distance is discounted
     by ``discounts``. ``limit`` is a distance that about 2% of held-out slides exceed.
     """
 
     centre: np.ndarray
-    spread: np.ndarray
+    std: np.ndarray
     axes: np.ndarray
     discounts: np.ndarray
     limit: np.ndarray
 
     @classmethod
-    def fit(cls, means: np.ndarray, spread: np.ndarray) -> "Novelty":
+    def fit(cls, means: np.ndarray, std: np.ndarray) -> "Novelty":
         """Fit to the (n, D) mean features of the training slides."""
         centre = means.mean(0)
-        scaled = (means[:: len(means) // 1000 + 1] - centre) / spread
+        scaled = (means[:: len(means) // 1000 + 1] - centre) / std
         _, sizes, axes = linalg.svd(scaled, full_matrices=False)
         count, variances = min(_AXES, len(scaled) - 1), sizes**2
         # A ridge trusts an axis as far as it stands out, so one that is mere noise counts little.
         discounts = variances[:count] / (variances[:count] + _RIDGE * variances.mean() + 1e-12)
-        return cls(centre, spread, axes[:count], discounts, limit=np.ones(1))
+        return cls(centre, std, axes[:count], discounts, limit=np.ones(1))
 
     def distance(self, means: np.ndarray) -> np.ndarray:
-        scaled = (means - self.centre) / self.spread
+        scaled = (means - self.centre) / self.std
         squares = (scaled**2).sum(-1) - (scaled @ self.axes.T) ** 2 @ self.discounts
         return np.sqrt(np.maximum(squares, 1e-12) / len(self.centre))
 

@@ -16,7 +16,8 @@ from napari_jigsaw_mil.export.shading import RESEARCH_USE, Shading, shade
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.scene import Scene
 from napari_jigsaw_mil.slides.overview import Overview
-from napari_jigsaw_mil.training.model import Dependency, Prediction
+from napari_jigsaw_mil.training.dependency import Dependency
+from napari_jigsaw_mil.training.model import Prediction
 
 OVERVIEW_PX = 1000
 DPI = 170

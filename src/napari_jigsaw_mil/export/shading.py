@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from napari_jigsaw_mil.training.model import Dependency, Prediction
+    from napari_jigsaw_mil.training.dependency import Dependency
+    from napari_jigsaw_mil.training.model import Prediction
 
 MAPS = ("Tile score", "Contribution", "Attention", "Dependency")
 ATTENTION_SCALES = ("raw", "log", "percentile")

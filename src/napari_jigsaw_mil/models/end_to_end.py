@@ -31,12 +31,12 @@ class PixelEmbedding(Embedding):
         self.backbone, self.edge, self.instance_norm = backbone, edge, architecture.instance_norm
         self.pretrained = architecture.encoder not in _CONVOLUTIONS
         self.mean = 255 * torch.tensor([0.485, 0.456, 0.406])
-        self.spread = 255 * torch.tensor([0.229, 0.224, 0.225])
+        self.std = 255 * torch.tensor([0.229, 0.224, 0.225])
 
-    def adapt(self, mean: np.ndarray, spread: np.ndarray) -> None:
+    def adapt(self, mean: np.ndarray, std: np.ndarray) -> None:
         """Take the training slides' colours: see `Bag.descriptors`."""
         if not self.pretrained:
-            super().adapt(mean[:3], np.hypot(spread[:3], mean[3:]))
+            super().adapt(mean[:3], np.hypot(std[:3], mean[3:]))
 
     def train(self, mode: bool = True) -> "PixelEmbedding":
         """Batch norm keeps its statistics. Those of one bag would leak its label to every tile."""

@@ -12,22 +12,22 @@ class Embedding(nn.Module):
     """Standardise each channel with the training slides' statistics, then project."""
 
     mean: Tensor
-    spread: Tensor  # The standard deviation, by the name that model files hold.
+    std: Tensor
 
     def __init__(self, features: int, width: int, normalises: bool = False) -> None:
         super().__init__()
         self.normalises = normalises
         self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("spread", torch.ones(features))
+        self.register_buffer("std", torch.ones(features))
         self.project = nn.Linear(features, width)
 
     def adapt(self, mean: np.ndarray, std: np.ndarray) -> None:
         """Take on the training slides' statistics."""
         self.mean.copy_(torch.from_numpy(mean).float())
-        self.spread.copy_(torch.from_numpy(std).float())
+        self.std.copy_(torch.from_numpy(std).float())
 
     def standardise(self, features: Tensor) -> Tensor:
-        return (features - self.mean).div_(self.spread)
+        return (features - self.mean).div_(self.std)
 
     def forward(self, batch: Batch) -> Tensor:
         if batch.random is None:  # In pieces, to spare a copy of a large bag.

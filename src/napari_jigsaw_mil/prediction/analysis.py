@@ -24,7 +24,8 @@ from napari_jigsaw_mil.settings import Predicting, Runtime
 from napari_jigsaw_mil.slides.opening import open_slide
 from napari_jigsaw_mil.slides.overview import read_overview
 from napari_jigsaw_mil.slides.slide import Slide
-from napari_jigsaw_mil.training.model import Dependency, Model, Prediction
+from napari_jigsaw_mil.training.dependency import Dependency
+from napari_jigsaw_mil.training.model import Model, Prediction
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.export.picture import Picture

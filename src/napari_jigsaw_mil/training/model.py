@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -15,10 +15,11 @@ from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.features.bag import Bag, Provenance
 from napari_jigsaw_mil.features.signatures import Signature, Signatures
 from napari_jigsaw_mil.files import digest
-from napari_jigsaw_mil.models.base import Architecture, Dependencies, Network
+from napari_jigsaw_mil.models.base import Architecture, Network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.tasks.base import Target, Task
+from napari_jigsaw_mil.training.dependency import Dependency, ensemble_dependencies
 
 
 @dataclass(frozen=True)
@@ -87,23 +88,6 @@ class Prediction:
     def unfamiliar(self) -> bool:
         """Whether the bag is unlike the training data."""
         return self.novelty > 1
-
-
-@dataclass(frozen=True)
-class Dependency:
-    """Which tiles shaped one tile.
-
-    Attributes
-    ----------
-    weights
-        (N,), summing to 1, in the order of the bag's tiles.
-    share
-        From 0 to 1: how much of the tile's representation comes from other tiles.
-    """
-
-    tile: int
-    weights: np.ndarray
-    share: float
 
 
 @dataclass(frozen=True)
@@ -207,21 +191,8 @@ class Model:
 
     def dependencies(self, bag: Bag) -> Callable[[int], Dependency] | None:
         """Return a function from a tile to its map, or None where tiles do not interact."""
-
-        @torch.no_grad()
-        def prepare() -> list[Dependencies]:
-            batch = self._batch(bag, None)
-            return [fold for network in self.networks if (fold := network.dependencies(batch))]
-
-        @torch.no_grad()
-        def of(tile: int) -> Dependency:
-            weights, shares = zip(*(fold(tile) for fold in folds), strict=True)
-            return Dependency(
-                tile, torch.stack(weights).mean(0).cpu().numpy(), float(np.mean(shares))
-            )
-
-        folds = on_device(self.device, prepare)
-        return partial(on_device, self.device, of) if folds else None
+        batch = on_device(self.device, self._batch, bag, None)
+        return ensemble_dependencies(self.networks, batch, self.calibration)
 
     def _batch(self, bag: Bag, progress: Progress | None) -> Batch:
         features = torch.from_numpy(bag.features).to(self.device)

@@ -1,6 +1,7 @@
 """The model file: safetensors, with JSON metadata. It holds no code and no slide names."""
 
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,10 @@ def read_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
     with safe_open(path, "pt") as file:
         description = json.loads(file.metadata()[_KEY])
         files.check_version(path, description["format_version"], FORMAT_VERSION)
-        return {name: file.get_tensor(name).clone() for name in file.keys()}, description  # noqa: SIM118
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    if description["format_version"] == 1:
+        tensors = {re.sub(r"\.spread$", ".std", name): value for name, value in tensors.items()}
+    return tensors, description
 
 
 def under(prefix: str, tensors: Tensors) -> Tensors:

@@ -81,12 +81,12 @@ class BagStore:
         return item
 
     def statistics(self, indices: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each channel's mean and spread over some bags, each bag counting equally."""
+        """Return each channel's mean and standard deviation, with each bag counting equally."""
         means = np.stack([self.summaries[index].mean for index in indices])
         within = np.mean([self.summaries[index].variance for index in indices], axis=0)
-        spread = np.sqrt(within + means.var(0))
+        std = np.sqrt(within + means.var(0))
         # A channel that is all but constant in training must not explode on a new slide.
-        return means.mean(0), np.maximum(spread, 0.05 * spread.mean() or 1.0)
+        return means.mean(0), np.maximum(std, 0.05 * std.mean() or 1.0)
 
     def passes(
         self, indices: Sequence[int] | np.ndarray, limit: int = sys.maxsize

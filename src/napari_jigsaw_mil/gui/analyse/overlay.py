@@ -21,7 +21,8 @@ from napari_jigsaw_mil.gui.placement import (
 if TYPE_CHECKING:
     from napari_jigsaw_mil.prediction.analysis import Analysis
     from napari_jigsaw_mil.prediction.preview import Preview
-    from napari_jigsaw_mil.training.model import Dependency, Prediction
+    from napari_jigsaw_mil.training.dependency import Dependency
+    from napari_jigsaw_mil.training.model import Prediction
 
 PARTNERS = 6
 # ColorBrewer's blue to red, which people with any colour vision can tell apart.
