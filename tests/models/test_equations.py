@@ -29,7 +29,6 @@ def small_blocks(monkeypatch):
     """Make bags of a hundred tiles take the paths of large ones."""
     monkeypatch.setitem(blockwise_attention._BLOCK_VALUES, "cpu", 1)
     monkeypatch.setattr(blockwise_attention, "_MIN_QUERIES", 24)
-    monkeypatch.setattr(operations, "_MANY_TILES", 50)
 
 
 def network(name, outputs=3, width=16, **options):

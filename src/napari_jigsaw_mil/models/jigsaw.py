@@ -18,7 +18,7 @@ from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.models.layers import AttentionPooling, normalised
 from napari_jigsaw_mil.models.losses import Supervision, supervised_loss
 from napari_jigsaw_mil.models.neighbours import grid_cells, neighbour_table
-from napari_jigsaw_mil.models.operations import convolve, linear
+from napari_jigsaw_mil.models.operations import convolve
 from napari_jigsaw_mil.settings import Training
 
 
@@ -90,7 +90,7 @@ class ConvBlock(nn.Module):
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
         around = convolve(normalised(h), self.kernel.flatten(0, 1), table)
-        return h + linear(self.pointwise, gelu(around.add_(self.bias)))
+        return h + self.pointwise(gelu(around.add_(self.bias)))
 
 
 class JigsawCnn(Jigsaw):

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.models.batch import Batch
-from napari_jigsaw_mil.models.operations import linear
 
 
 class Embedding(nn.Module):
@@ -39,15 +38,13 @@ class Embedding(nn.Module):
         return self._projected(x)
 
     def _projected(self, x: Tensor) -> Tensor:
-        h = linear(self.project, x).relu()
+        h = self.project(x).relu()
         return normalised(h) if self.normalises else h
 
 
 def normalised(h: Tensor) -> Tensor:
     """Layer norm with no learned gain: every tile's representation has the same size."""
-    width = h.shape[-1]
-    # On a CPU, torch is nearly twice as fast when it is given a gain and a bias.
-    return nn.functional.layer_norm(h, [width], h.new_ones(width), h.new_zeros(width))
+    return nn.functional.layer_norm(h, h.shape[-1:])
 
 
 def dropout_mask(x: Tensor, share: float, random: np.random.Generator) -> Tensor:
@@ -71,7 +68,7 @@ class AttentionPooling(nn.Module):
         self.w = nn.Linear(self.v.out_features, 1, bias=False)
 
     def forward(self, z: Tensor, batch: Batch) -> Tensor:
-        return self.from_hidden(linear(self.v, z), batch)
+        return self.from_hidden(self.v(z), batch)
 
     def from_hidden(self, hidden: Tensor, batch: Batch) -> Tensor:
         return batch.softmax(self.w(hidden.tanh()).squeeze(1))
