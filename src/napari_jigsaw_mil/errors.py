@@ -14,7 +14,8 @@ SWITCHES = {
 }
 _DLL_FAILED_TO_START = 1114
 _COMMAND = re.compile("`[^`]*`")
-_FLAG = re.compile(r"(?<![\w/\\'\"-])--([a-z][a-z-]*)(?: (auto|cpu|fp32|int8|regression)\b)?")
+_VALUES = "auto|cpu|fp32|int8|regression|survival"
+_FLAG = re.compile(rf"(?<![\w/\\'\"-])--([a-z][a-z-]*)(?: ({_VALUES})\b)?")
 
 
 def _as_keyword(flag: re.Match[str]) -> str:

@@ -44,9 +44,13 @@ class _ForExtractTrainComparePredict(TypedDict, total=False):
 class _ForTrainComparePredict(TypedDict, total=False):
     target: str | None
     classes: str | Sequence[str | int] | None
+    time: str | None
+    event: str | None
+    censored: str | None
 
 
 class _ForTrainCompare(TypedDict, total=False):
+    covariates: str | Sequence[str | int] | None
     patient_bags: bool
     epochs: int | None
     learning_rate: float
@@ -66,6 +70,7 @@ class _ForTrainCompare(TypedDict, total=False):
     task: str
     positive: str | int | None
     sensitivity: float | None
+    horizons: str | Sequence[str | int] | None
     folds: int
     repeats: int
     seed: int

@@ -97,6 +97,14 @@ class Labelling(Options):
         "Use only these labels, separated by commas. For --task ordinal, lowest first.",
         several=True,
     )
+    time: str | None = option(None, "Survival: column of the time to the event or last contact.")
+    event: str | None = option(None, "Survival: column in which 1 means that the event happened.")
+    censored: str | None = option(
+        None, "Survival: column in which 1 means that the event was not seen."
+    )
+    covariates: str | None = option(
+        None, "Clinical columns to model beside the image, separated by commas.", several=True
+    )
     id_column: str | None = option(None, "Column of slide names.")
     patient_column: str | None = option(None, "Column of patients.")
     patient_pattern: str | None = option(
@@ -117,12 +125,18 @@ class Evaluation(Options):
 
     task: str = option(
         "classification",
-        "Predict classes, ordered classes such as grades, or a number.",
+        "Predict classes, ordered classes such as grades, a number, or survival.",
         choices=TASKS,
     )
     positive: str | None = option(None, "Of two classes, the one that sensitivity refers to.")
     sensitivity: float | None = option(
         None, "Set the decision threshold to reach this sensitivity.", within=(0.01, 1)
+    )
+    horizons: str | None = option(
+        None,
+        "Survival: the times at which to report it, in the unit of --time. Default: 1, 3 and 5 "
+        "years where the column's name gives its unit, or else three round times.",
+        several=True,
     )
     folds: int = option(5, "Cross-validation folds.", within=(2, 100))
     repeats: int = option(
@@ -134,6 +148,11 @@ class Evaluation(Options):
         None, "Column with your own split: train and test, or fold names."
     )
     calibrate: bool = option(True, "Calibrate probabilities on held-out predictions.")
+
+    @classmethod
+    def pick(cls, options: Mapping[str, Any]) -> Self:
+        has_outcome = any(map(options.get, ("time", "event", "censored")))
+        return super().pick({"task": "survival", **options} if has_outcome else options)
 
 
 @dataclass(frozen=True)

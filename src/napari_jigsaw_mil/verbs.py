@@ -21,14 +21,15 @@ VERBS: dict[str, tuple[type[Options], ...]] = {
     "predict": (Predicting, Labelling, Runtime),
     "analyse": (Predicting, Labelling, Runtime),
 }
+_OF_LABELS = ("target", "classes", "time", "event", "censored")
 # Options of a verb's groups that would do nothing there.
 _IDLE = {
-    "extract": {"target", "classes", "patient_bags"},
+    "extract": {*_OF_LABELS, "covariates", "patient_bags"},
     "compare": {"model"},
-    "predict": {"patient_bags"},
+    "predict": {"covariates", "patient_bags"},
     "analyse": {
         *("maps", "annotation_store", "patients", "overwrite", "scheduler"),
-        *("target", "classes", "patient_bags"),
+        *(*_OF_LABELS, "covariates", "patient_bags"),
     },
 }
 
