@@ -30,6 +30,10 @@ def _torchmil(name: str) -> ModelEntry:
     return ModelEntry("peers:Torchmil", f"torchmil's {name}", {"name": name}, compare_only=True)
 
 
+def _dtfd(distil: str, summary: str) -> ModelEntry:
+    return ModelEntry("dtfd:Dtfd", f"DTFD-MIL, {summary}", {"distil": distil}, compare_only=True)
+
+
 MODELS = {
     "jigsaw-cnn": ModelEntry("jigsaw:JigsawCnn", "Convolutions over neighbouring tiles"),
     "jigsaw-transformer": ModelEntry("jigsaw:JigsawTransformer", "Attention with tile positions"),
@@ -44,7 +48,15 @@ MODELS = {
     "instance-vote": ModelEntry("baselines:InstanceVote", "Each tile votes"),
     "embedding-max": ModelEntry("baselines:EmbeddingMax", "The maximum of each channel"),
     "embedding-mean": ModelEntry("baselines:Mean", "The mean of each channel"),
+    "acmil": ModelEntry("acmil:Acmil", "Five branches of attention, with top tiles masked"),
+    "mhim": ModelEntry("mhim:Mhim", "Attention pooling, trained on hard tiles"),
+    "ilra": ModelEntry("ilra:Ilra", "Low-rank attention", compare_only=True),
+    "dgr": ModelEntry("dgr:Dgr", "Attention from diverse global vectors", compare_only=True),
+    "dtfd-maxs": _dtfd("maxs", "from each pseudo-bag's top tile"),
+    "dtfd-maxmins": _dtfd("maxmins", "from each pseudo-bag's top and bottom tiles"),
+    "dtfd-afs": _dtfd("afs", "from each pseudo-bag's pooled features"),
     "torchmil-abmil": _torchmil("ABMIL"),
+    "torchmil-clam": _torchmil("CLAM_SB"),
     "torchmil-dsmil": _torchmil("DSMIL"),
     "torchmil-transmil": _torchmil("TransMIL"),
     "torchmil-dtfd": _torchmil("DTFDMIL"),

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
-from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.encoders.weights import encoder_entry, make_recipe
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.features.bag import Provenance
 from napari_jigsaw_mil.features.encoder_names import may_be_same
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.models.base import Network
+from napari_jigsaw_mil.models.comparator import Comparator
 from napari_jigsaw_mil.models.jigsaw import Jigsaw
 from napari_jigsaw_mil.options import flag
 from napari_jigsaw_mil.settings import Predicting, Runtime, Tiling, Training
@@ -71,8 +71,8 @@ def idle_training_options(network: Network) -> dict[str, str]:
         idle |= dict.fromkeys(("augment", "instance_norm"), "the encoder is not trained")
     if not isinstance(network, Jigsaw):
         idle |= dict.fromkeys(("jigsaw_lambda", "layout", "pooling"), "it is for jigsaw models")
-    if MODELS[network.architecture.name].compare_only:
-        idle["tile_loss"] = "torchmil's models have their own losses"
+    if isinstance(network, Comparator):
+        idle["tile_loss"] = f"{network.architecture.name} has its own paper's loss"
     return idle
 
 
