@@ -70,6 +70,13 @@ def lattice(count: int, size: int = 448) -> np.ndarray:
     return np.column_stack(np.divmod(np.arange(count), int(np.ceil(count**0.5)))[::-1]) * size
 
 
+def random_bag(tiles: int) -> Any:
+    """Return a square of tiles with features as wide as ResNet-18's."""
+    from napari_jigsaw_mil.features.bag import Bag
+
+    return Bag(np.random.default_rng(0).random((tiles, 512), np.float32), lattice(tiles), 448, 448)
+
+
 def generated_slide(path: Path, tiles: int, mpp: float, seed: int = 7) -> Path:
     """Write a JPEG pyramid that has about so many tissue tiles at 0.5 µm/px."""
     from napari_jigsaw_mil.slides.synthetic import draw_slide, write_pyramid

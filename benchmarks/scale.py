@@ -21,6 +21,7 @@ from benchmarks.common import (
     lattice,
     peak_gb,
     quick_model,
+    random_bag,
     row,
     seconds,
 )
@@ -36,12 +37,6 @@ from napari_jigsaw_mil.slides.arrays import array_levels
 from napari_jigsaw_mil.slides.slide import Slide
 from napari_jigsaw_mil.slides.synthetic import draw_slide
 from napari_jigsaw_mil.tiling.tiles import Lattice, detect_tissue, tiles_on
-
-
-def random_bag(tiles: int) -> jm.Bag:
-    return jm.Bag(
-        np.random.default_rng(0).random((tiles, 512), np.float32), lattice(tiles), 448, 448
-    )
 
 
 def write_cohort(folder: Path, slides: int, tiles: int, width: int) -> Path:

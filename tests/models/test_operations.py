@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_jigsaw_mil.models.layers import dropout_mask
-from napari_jigsaw_mil.models.operations import inner_products, matrix_product
+from napari_jigsaw_mil.models.operations import negative_manhattan, power
 
 SIZES = st.integers(1, 70)
 
@@ -21,20 +21,21 @@ def close(fast, plain):
     torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-4)
 
 
-@settings(max_examples=25)
+@settings(max_examples=10, deadline=None)
 @given(SIZES, SIZES, SIZES)
-def test_inner_products_and_their_gradients_equal_torchs(m, n, d):
-    a, b, bias, pull = matrices((m, d), (n, d), (n,), (m, n))
-    fast, plain = inner_products(a, b, bias), a @ b.T + bias
+def test_manhattan_distances_and_their_gradients_equal_torchs(m, n, d):
+    q, k, pull = matrices((m, d), (n, d), (m, n))
+    fast, plain = negative_manhattan(q, k), -torch.cdist(q, k, p=1)
     close(fast, plain)
-    close(*(torch.autograd.grad(result, (a, b, bias), pull) for result in (fast, plain)))
+    close(*(torch.autograd.grad(result, (q, k), pull) for result in (fast, plain)))
 
 
-@settings(max_examples=25)
-@given(SIZES, SIZES, SIZES)
-def test_the_matrix_product_equals_torchs(m, n, d):
-    a, b = matrices((m, d), (d, n))
-    close(matrix_product(a, b), a @ b)
+@pytest.mark.parametrize("value", [0.2, 0.5, 1.7])
+def test_the_power_and_its_gradients_equal_torchs(value):
+    x, exponent = torch.logspace(-6, 3, 50).requires_grad_(), torch.tensor(value).requires_grad_()
+    fast, plain = power(x, exponent), x**exponent
+    close(fast, plain)
+    close(*(torch.autograd.grad(result.sum(), (x, exponent)) for result in (fast, plain)))
 
 
 @pytest.mark.parametrize("share", [0.1, 0.25, 0.9])

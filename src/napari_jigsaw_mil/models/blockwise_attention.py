@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
-from napari_jigsaw_mil.models.operations import LOG2_E, inner_products, matrix_product
+from napari_jigsaw_mil.models.operations import LOG2_E
 
 # Scores at once. On a CPU they must stay in its cache.
 _BLOCK_VALUES = defaultdict(lambda: 2**24, cpu=2**19, cuda=2**26)
@@ -56,7 +56,7 @@ class _BlockwiseAttention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         q, k, alpha, values, result = (tensor.detach() for tensor in ctx.saved_tensors)
-        to_q, to_values = torch.empty_like(q), values.new_zeros(values.T.shape)
+        to_q, to_values = torch.empty_like(q), torch.zeros_like(values)
         to_result = gradients[0].contiguous()
         expected = (to_result * result).sum(1, keepdim=True)
         count = max(_MIN_QUERIES, _BLOCK_VALUES[q.device.type] // len(k) * 2)
@@ -66,11 +66,11 @@ class _BlockwiseAttention(torch.autograd.Function):
                 queries = q[rows].requires_grad_()
                 scores = ctx.scores(queries, k.requires_grad_(), alpha.requires_grad_())
             beta = scores.softmax(1)
-            to_values += matrix_product(to_result[rows].T, beta)
-            to_beta = inner_products(to_result[rows], values)
+            to_values.addmm_(beta.T, to_result[rows])
+            to_beta = to_result[rows] @ values.T
             scores.backward(to_beta.sub_(expected[rows]).mul_(beta))  # Through the softmax.
             to_q[rows] = queries.grad
-        return to_q, k.grad, alpha.grad, to_values.T, None, None
+        return to_q, k.grad, alpha.grad, to_values, None, None
 
 
 def _running_softmax(
@@ -85,5 +85,5 @@ def _running_softmax(
         weights = torch.add(-top, block, alpha=LOG2_E, out=block).exp2_()
         rescale = (previous_top - top).exp2_()
         total = torch.addcmul(weights.sum(1, keepdim=True), total, rescale)
-        result = matrix_product(weights, values).addcmul_(result, rescale)
+        result.mul_(rescale).addmm_(weights, values)
     return result / total

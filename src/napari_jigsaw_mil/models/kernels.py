@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.models.blockwise_attention import attend, fused_dot_attention
-from napari_jigsaw_mil.models.operations import LOG2_E, inner_products, negative_manhattan, power
+from napari_jigsaw_mil.models.operations import LOG2_E, negative_manhattan, power
 
 # Keeps the gradient of a distance finite where two tiles are identical.
 EPSILON = 1e-6
@@ -50,7 +50,7 @@ class DotKernel(Kernel):
     """``⟨q, k⟩``"""
 
     def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
-        return inner_products(q, k)
+        return q @ k.T
 
     def forward(
         self, q: Tensor, k: Tensor, values: Tensor, check: Callable[[], None] = lambda: None
@@ -67,7 +67,7 @@ class RbfKernel(Kernel):
         return _distance_factors(q, k, scale=-self.alpha * LOG2_E)
 
     def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
-        return inner_products(q, k).exp2()
+        return (q @ k.T).exp2()
 
 
 class InverseQuadraticKernel(Kernel):
@@ -77,7 +77,7 @@ class InverseQuadraticKernel(Kernel):
         return _distance_factors(q, k, scale=self.alpha, offset=1)
 
     def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
-        return inner_products(q, k).reciprocal()
+        return (q @ k.T).reciprocal()
 
 
 class LaplaceKernel(Kernel):
@@ -94,7 +94,7 @@ class ModuleKernel(Kernel):
         return _distance_factors(q, k, offset=EPSILON)
 
     def scores(self, q: Tensor, k: Tensor, alpha: Tensor) -> Tensor:
-        squared_distances, squared_keys = inner_products(q, k), k[:, -1] + EPSILON
+        squared_distances, squared_keys = q @ k.T, k[:, -1] + EPSILON
         squared_distances.detach().clamp_min_(EPSILON)  # Rounding can take them below zero.
         return power(squared_distances, alpha / 2) - power(squared_keys, alpha / 2)
 

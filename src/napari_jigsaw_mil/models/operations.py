@@ -16,36 +16,6 @@ LOG2_E = math.log2(math.e)
 _GATHERED_VALUES = 2**24
 _DIFFERENCES = 2**25
 _FEW_NEIGHBOURS = 50_000
-_MANY_TILES = 2048
-# It changes nothing in a 1×1 filter, but without it torch on one thread would pass over oneDNN.
-_DILATION = 2
-
-
-def linear(layer: torch.nn.Linear, x: Tensor) -> Tensor:
-    """Return ``layer(x)``. Only a large bag repays oneDNN for compiling a kernel of its size."""
-    if len(x) < _MANY_TILES:
-        return layer(x)
-    return inner_products(x, layer.weight, layer.bias)
-
-
-def inner_products(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return ``a @ b.T + bias`` as (M, N), for (M, d) and (N, d).
-
-    On a CPU this is a 1×1 convolution of the rows of ``a``. Torch gives convolutions to oneDNN
-    and matrix products to MKL, which has half the speed on AMD processors.
-    """
-    if not _prefers_onednn(a):
-        return functional.linear(a, b, bias)
-    return _as_rows(functional.conv2d(_as_images(a), b[:, :, None, None], bias, dilation=_DILATION))
-
-
-def matrix_product(a: Tensor, b: Tensor) -> Tensor:
-    """Return ``a @ b``. On a CPU this is a transposed 1×1 convolution, for the same reason."""
-    if not _prefers_onednn(a):
-        return a @ b
-    return _as_rows(
-        functional.conv_transpose2d(_as_images(a), b[:, :, None, None], dilation=_DILATION)
-    )
 
 
 def power(x: Tensor, exponent: Tensor) -> Tensor:
@@ -67,20 +37,6 @@ def negative_manhattan(q: Tensor, k: Tensor) -> Tensor:
     The gradient of `torch.cdist` takes M×N×d values of memory on CUDA, and is missing on MPS.
     """
     return _Manhattan.apply(q, k.T)
-
-
-def _prefers_onednn(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype == torch.float32 and torch.backends.mkl.is_available()
-
-
-def _as_images(rows: Tensor) -> Tensor:
-    """View (N, d) as pixels of d channels. Two images reach oneDNN where one small one does not."""
-    count = 1 if len(rows) % 2 else 2
-    return rows.contiguous().view(count, 1, -1, rows.shape[1]).permute(0, 3, 1, 2)
-
-
-def _as_rows(images: Tensor) -> Tensor:
-    return images.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 class _Convolution(torch.autograd.Function):
