@@ -4,19 +4,22 @@ The two sides take turns, and each is given its least CPU time, so a busy machin
 """
 
 import argparse
+import io
 import os
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import tifffile
 import torch
+from PIL import Image, ImageCms
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
@@ -28,6 +31,7 @@ from napari_jigsaw_mil.encoders.weights import make_recipe
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training
+from napari_jigsaw_mil.slides.synthetic import draw_slide
 from napari_jigsaw_mil.tasks.classification import Classification
 from napari_jigsaw_mil.training.fit import FoldData, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
@@ -58,6 +62,21 @@ def extraction(folder: Path) -> Job:
     return job
 
 
+def viewing(folder: Path) -> Job:
+    """A JPEG slide whose colour profile swaps red and blue, read whole for display."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
+    profile[red], profile[blue] = profile[blue], profile[red]
+    path, pixels = folder / "profiled.tiff", draw_slide(0, (2048, 2048), lesion=True)[0]
+    tifffile.imwrite(path, pixels, tile=(256, 256), compression="jpeg", iccprofile=bytes(profile))
+
+    def job() -> None:
+        with jm.open_slide(path, for_display=True) as slide:
+            slide.read(0, 0, *slide.size)
+
+    return job
+
+
 def training(name: str, tiles: int, folder: Path) -> Job:
     """An epoch of one fold, on four bags."""
     bag = random_bag(tiles)
@@ -72,6 +91,13 @@ def prediction(name: str, tiles: int, folder: Path) -> Job:
     bag, network = random_bag(tiles), build_network(Architecture(name, 512, 2)).eval()
     batch = Batch(torch.from_numpy(bag.features), [tiles], [bag.cells])
     return torch.no_grad()(lambda: network(batch))
+
+
+@cache
+def plain_srgb_converter(profile: bytes) -> Callable[[np.ndarray], np.ndarray]:
+    screen = ImageCms.createProfile("sRGB")
+    transform = ImageCms.buildTransform(io.BytesIO(profile), screen, "RGB", "RGB")
+    return lambda pixels: np.array(transform.apply(Image.fromarray(pixels)))
 
 
 def plain_convolve(h: Tensor, weight: Tensor, table: Tensor) -> Tensor:
@@ -131,6 +157,7 @@ def cases() -> list[Case]:
     fused = ours("models.kernels.DotKernel.forward", torch_attention)
     # With eˣ for 2ˣ the scores differ, but the work is that of the plain form.
     base_e = {"torch.Tensor.exp2": torch.Tensor.exp, "torch.Tensor.exp2_": torch.Tensor.exp_}
+    plain_power = ours("models.kernels.power", torch.pow)
     dropout = ours(
         "models.layers.dropout_mask", lambda x, p, _: torch.empty_like(x).bernoulli_(1 - p)
     )
@@ -138,6 +165,7 @@ def cases() -> list[Case]:
         Case("openvino", "Extract", extraction, torch_engine),
         Case("winograd", "Extract, with AVX2 alone", extraction, direct, AVX2),
         Case("jpeg", "Extract", extraction, openslide),
+        Case("profile", "View", viewing, ours("slides.slide.srgb_converter", plain_srgb_converter)),
         _trains("convolution", "jigsaw-cnn", 2000, gathered),
         _predicts("convolution", "jigsaw-cnn", 30_000, gathered),
         _trains("manhattan", "sa-abmilp-laplace", 2000, cdist),
@@ -146,8 +174,8 @@ def cases() -> list[Case]:
         _trains("dot", "sa-abmilp", 2000, fused),
         _predicts("dot", "sa-abmilp", 10_000, fused),
         _predicts("exp2", "sa-abmilp-rbf", 10_000, base_e),
-        _predicts("power", "sa-abmilp-module", 8000, ours("models.kernels.power", torch.pow)),
-        _trains("power", "sa-abmilp-module", 2000, ours("models.kernels.power", torch.pow)),
+        _predicts("power", "sa-abmilp-module", 8000, plain_power),
+        _trains("power", "sa-abmilp-module", 2000, plain_power),
         _trains("dropout", "jigsaw-cnn", 2000, dropout),
     ]
 

@@ -8,7 +8,6 @@ from napari_jigsaw_mil.tiling.colour_masks import ColourMasks
 from napari_jigsaw_mil.tiling.morphology import (
     Mask,
     block_numbers,
-    cells_in,
     close_gaps,
     connected_to,
     dilate,
@@ -84,7 +83,7 @@ def _flat_areas(
 
 def _evenest_per_block(channel: Pixels, mask: Mask, block: int) -> np.ndarray:
     """Return the (row, column) of each block's cell that differs least from its neighbours."""
-    cells = cells_in(mask)
+    cells = np.argwhere(mask)
     last = np.subtract(mask.shape, 1)
     steps = ((0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1))
     around = [channel[tuple((cells + step).clip(0, last).T)] for step in steps]

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.morphology import remove_small_objects
 
+from napari_jigsaw_mil.imports import import_cleanly
+
 Mask = NDArray[np.bool_]
 
 MIN_TISSUE_SHARE = 0.25
@@ -22,13 +24,9 @@ class CellSizes:
 
 
 def dilate(mask: Mask, cells: int) -> Mask:
-    """Dilate by a square. Shifted slices are several times faster than SciPy's filters."""
-    result = mask.copy()
-    for view in (result, result.T):
-        for _ in range(cells):
-            view[1:] |= view[:-1].copy(order="K")
-            view[:-1] |= view[1:].copy(order="K")
-    return result
+    """Dilate by a square."""
+    square = np.ones((2 * cells + 1, 2 * cells + 1), np.uint8)
+    return import_cleanly("cv2").dilate(mask.view(np.uint8), square).view(bool)
 
 
 def erode(mask: Mask, cells: int) -> Mask:
@@ -64,12 +62,6 @@ def connected_to(seeds: Mask, mask: Mask) -> Mask:
     seeded = np.zeros(count + 1, bool)
     seeded[pieces[seeds & mask]] = True
     return seeded[pieces]
-
-
-def cells_in(mask: Mask) -> NDArray[np.intp]:
-    """Return the (row, column) of each marked cell, as `numpy.argwhere` does more slowly."""
-    rows, columns = np.divmod(np.flatnonzero(mask), mask.shape[1])
-    return np.column_stack([rows, columns])
 
 
 def block_numbers(cells: NDArray[np.intp], block: int, width: int) -> NDArray[np.intp]:

@@ -21,7 +21,6 @@ from napari_jigsaw_mil.tiling.morphology import (
     CellSizes,
     Mask,
     block_numbers,
-    cells_in,
     close_gaps,
     connected_to,
     dilate,
@@ -112,7 +111,7 @@ def _stained_in_grey(grey: Pixels, colours: ColourMasks) -> Mask:
 def _grainy(channel: Pixels, grey: Mask, tile_cells: float) -> Mask:
     """Keep the grey that varies both across and down, unlike a shadow or a coverslip's edge."""
     block = max(4, round(tile_cells))
-    blocks = block_numbers(cells_in(grey), block, grey.shape[1])
+    blocks = block_numbers(np.argwhere(grey), block, grey.shape[1])
     blocks, counts = np.unique(blocks, return_counts=True)
     kept = np.zeros_like(grey)
     for index in blocks[counts > block**2 / 2].tolist():
