@@ -6,6 +6,7 @@ from support import SAMPLES, read_csv
 
 import napari_jigsaw_mil as jm
 from napari_jigsaw_mil.catalogue import TASKS
+from napari_jigsaw_mil.export.report import task_of
 from napari_jigsaw_mil.tasks.base import find_task
 
 
@@ -13,17 +14,22 @@ from napari_jigsaw_mil.tasks.base import find_task
 def test_train_review_analyse_and_export(ui, kind, tmp_path, monkeypatch):
     table = pd.read_csv(SAMPLES / "slides" / "labels.csv")
     level = table["lesion_radius"].rank(method="first").add(2).floordiv(3).fillna(0).astype(int)
-    table[["slide_id"]].assign(level=level).to_csv(tmp_path / "t.csv", index=False)
+    columns, options = {"level": level}, {"task": kind, "epochs": 2}
+    if find_task(kind).pools_patients:
+        columns = {"level": 30 - 10 * level, "died": level > 0}
+        options |= {"time": "level", "event": "died"}
+    table[["slide_id"]].assign(**columns).to_csv(tmp_path / "t.csv", index=False)
     train = ui.dock("Train")
     ui.type(train.form["folder"], SAMPLES / "slides")
     ui.type(train.form["labels"], tmp_path / "t.csv")
     ui.type(train.form["out"], tmp_path / "run")
-    train.form.assign({"task": kind, "epochs": 2})
+    train.form.assign(options)
     ui.settle()
     assert "should take about" in train.findings.estimate.text()
     ui.press(train.start_button)
     ui.settle()
-    run, task = jm.load_run(tmp_path / "run"), find_task(kind)
+    run = jm.load_run(tmp_path / "run")
+    task = task_of(run.metrics)
     headline = f"{task.metric_titles[task.headline]}  {run.metrics[task.headline]:.3f}"
     assert headline in train.panel.metrics.text()
     assert train.panel.chart.isVisible()

@@ -220,7 +220,7 @@ def test_a_caption_says_which_model_had_which_loss(tmp_path):
     for fact in (
         "jigsaw-cnn had a tile loss of weight 2: it is this software's addition",
         "jigsaw-cnn had the shuffling loss of Chen and others (2025), λ = 0.5",
-        "torchmil-abmil had torchmil's own losses and no tile loss",
+        "torchmil-abmil had their own papers' losses and no tile loss",
         "the figures are too good. With only",
     ):
         assert fact in caption

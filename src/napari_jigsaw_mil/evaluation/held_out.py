@@ -23,6 +23,8 @@ class Scorer(Protocol):
         self, held_out: "HeldOutPredictions", repeat: int, weights: np.ndarray
     ) -> dict[str, np.ndarray]: ...
 
+    def statistics(self, held_out: "HeldOutPredictions") -> dict[str, Any]: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOutPredictions:
@@ -31,7 +33,7 @@ class HeldOutPredictions:
     Attributes
     ----------
     targets, patients
-        (n,).
+        (n, ...) and (n,).
     folds
         (R, n): the fold that tested each bag.
     scores
@@ -84,9 +86,9 @@ class HeldOutPredictions:
         return {name: np.concatenate([part[name].mean(0) for part in parts]) for name in parts[0]}
 
     def summary(self, seed: int) -> dict[str, Any]:
-        """Return the metrics, and under ``intervals`` their 95% intervals."""
+        """Return the metrics and statistics, and under ``intervals`` the metrics' 95% intervals."""
         intervals = {name: interval(samples) for name, samples in self.bootstrap(seed).items()}
-        return {**self.values(), "intervals": intervals}
+        return {**self.values(), **self.task.statistics(self), "intervals": intervals}
 
 
 def interval(samples: np.ndarray, alpha: float = 0.05) -> list[float] | None:

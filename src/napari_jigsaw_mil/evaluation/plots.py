@@ -47,7 +47,7 @@ def _one_against_rest(
     ]
 
 
-def _unit_square(axes: Axes, title: str, x: str, y: str, diagonal: bool = True) -> None:
+def unit_square(axes: Axes, title: str, x: str, y: str, diagonal: bool = True) -> None:
     if diagonal:
         axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.set(title=title, xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
@@ -60,7 +60,7 @@ def roc(axes: Axes, held_out: HeldOutPredictions) -> None:
 
     for style, truths, values in _one_against_rest(held_out, held_out.scores):
         axes.plot(*roc_curve(truths, values)[:2], **style)
-    _unit_square(axes, "ROC", "1 − specificity", "Sensitivity")
+    unit_square(axes, "ROC", "1 − specificity", "Sensitivity")
 
 
 def precision_recall(axes: Axes, held_out: HeldOutPredictions) -> None:
@@ -68,7 +68,7 @@ def precision_recall(axes: Axes, held_out: HeldOutPredictions) -> None:
 
     for style, truths, values in _one_against_rest(held_out, held_out.scores):
         axes.step(*precision_recall_curve(truths, values)[1::-1], where="post", **style)
-    _unit_square(axes, "Precision and recall", "Recall", "Precision", diagonal=False)
+    unit_square(axes, "Precision and recall", "Recall", "Precision", diagonal=False)
 
 
 def calibration(axes: Axes, held_out: HeldOutPredictions) -> None:
@@ -81,7 +81,7 @@ def calibration(axes: Axes, held_out: HeldOutPredictions) -> None:
             "o-",
             **style,
         )
-    _unit_square(axes, "Calibration", "Predicted probability", "Observed share")
+    unit_square(axes, "Calibration", "Predicted probability", "Observed share")
 
 
 def confusion(axes: Axes, held_out: HeldOutPredictions) -> None:

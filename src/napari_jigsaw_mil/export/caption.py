@@ -100,6 +100,6 @@ def _models(settings: Records) -> Iterator[str]:
         )
     if rivals := [name for name, own in settings.items() if own["tile_loss"] is None]:
         yield (
-            f"{', '.join(rivals)} had torchmil's own losses and no tile loss, and the width and "
+            f"{', '.join(rivals)} had their own papers' losses and no tile loss, and the width and "
             "schedule were not tuned for them."
         )

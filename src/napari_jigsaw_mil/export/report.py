@@ -17,6 +17,7 @@ from PIL import Image
 
 from napari_jigsaw_mil.evaluation import plots
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.phrases import estimate_text
 from napari_jigsaw_mil.export.redaction import Redactor
 from napari_jigsaw_mil.export.shading import RESEARCH_USE
 from napari_jigsaw_mil.pixels import Pixels
@@ -35,7 +36,7 @@ class TopTile:
 
 def task_of(metrics: Mapping[str, Any]) -> Task:
     """Return the task that some metrics are of."""
-    return find_task(metrics["task"])(tuple(metrics["classes"]))
+    return find_task(metrics["task"]).from_dict(metrics)
 
 
 def headline_metric(metrics: Mapping[str, Any]) -> tuple[str, str]:
@@ -46,17 +47,14 @@ def headline_metric(metrics: Mapping[str, Any]) -> tuple[str, str]:
 
 def metric_text(metrics: Mapping[str, Any], name: str) -> str:
     """Return a metric with its interval."""
-    value, bounds = metrics[name], metrics["intervals"][name]
-    if value is None:
-        return "not defined"
-    return f"{value:.3f}" + (f" ({bounds[0]:.3f} to {bounds[1]:.3f})" if bounds else "")
+    return estimate_text(metrics[name], metrics["intervals"][name])
 
 
 def metric_rows(metrics: Mapping[str, Any], part: str | None = None) -> list[tuple[str, str]]:
     """Return each metric's title and its value with the interval, overall or of one ``part``."""
-    values = metrics[part] if part else metrics
-    titles = task_of(metrics).metric_titles
-    return [(title, metric_text(values, name)) for name, title in titles.items()]
+    values, task = metrics[part] if part else metrics, task_of(metrics)
+    rows = [(title, metric_text(values, name)) for name, title in task.metric_titles.items()]
+    return rows + task.statistic_rows(values)
 
 
 def render_report(

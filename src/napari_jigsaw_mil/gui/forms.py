@@ -19,13 +19,15 @@ from napari_jigsaw_mil.options import flag, kind_of
 from napari_jigsaw_mil.verbs import options_of
 
 AUTOMATIC = "(automatic)"
+NOT_CHOSEN = "(not chosen)"
 SETTLE_MS = 400  # A pause in typing, after which the inputs are looked at.
 _TABLES = "Tables (*.csv *.tsv *.txt *.xlsx *.xlsm *.gz *.zip);;All files (*)"
 TABLE_OPTIONS = ("labels", "slide_table", "points")
-COLUMNS = ("target", "id_column", "patient_column", "group_column", "split_column")
+OUTCOME = ("time", "event", "censored")
+COLUMNS = ("target", *OUTCOME, "id_column", "patient_column", "group_column", "split_column")
 # Carried over unseen to other inputs, these would give wrong results or replace files.
 _OF_THE_LABELS = ("positive", "classes")
-_OF_THE_SHEET = (*COLUMNS, *_OF_THE_LABELS)
+_OF_THE_SHEET = (*COLUMNS, *_OF_THE_LABELS, "horizons", "covariates")
 _OF_THE_TABLE = ("sheet", "encoding", *_OF_THE_SHEET)
 OF_THE_SLIDES = (
     *("slide_mpp", "native", "slide_table", "points", "patient_pattern", "overwrite"),
@@ -39,7 +41,8 @@ _DEPENDENTS = {
     "slide_table": _OF_THE_TABLE,
     "sheet": _OF_THE_SHEET,
     "target": _OF_THE_LABELS,
-    "model": ("training_mpp", "native", "target", "classes"),
+    "time": ("horizons",),
+    "model": ("training_mpp", "native", "target", "classes", *OUTCOME),
 }
 
 
@@ -135,8 +138,9 @@ class Form(QObject):
         return values
 
     def offer_columns(self, columns: Sequence[str]) -> None:
-        for control in (self.controls[name] for name in COLUMNS if name in self.controls):
-            offered = tuple(dict.fromkeys([AUTOMATIC, *columns, control.value]))
+        for name in (name for name in COLUMNS if name in self.controls):
+            control = self[name]
+            offered = tuple(dict.fromkeys([_no_column(name), *columns, control.value]))
             if tuple(control.choices) != offered:
                 control.choices = offered
 
@@ -151,7 +155,7 @@ class Form(QObject):
 
     def _blank(self, name: str) -> object:
         default = self._fields[name].default
-        return AUTOMATIC if name in COLUMNS else "" if default is None else default
+        return _no_column(name) if name in COLUMNS else "" if default is None else default
 
     def _clear_dependents(self, changed: str) -> None:
         if changed not in self._in_use:
@@ -168,7 +172,7 @@ class Form(QObject):
         value = self.chosen(entry.name) if kind is Path else self[entry.name].value
         if not isinstance(value, str):
             return value
-        if value.strip() in {"", AUTOMATIC}:
+        if value.strip() in {"", AUTOMATIC, NOT_CHOSEN}:
             return None
         try:
             return value.strip() if kind is str else kind(value.replace(",", "."))
@@ -191,6 +195,11 @@ class Form(QObject):
 
         holder.changed.connect(on_change)
         return control.native
+
+
+def _no_column(name: str) -> str:
+    """Return what a drop-down of columns shows until one is chosen."""
+    return NOT_CHOSEN if name in OUTCOME else AUTOMATIC
 
 
 def _holder(control: Any) -> Any:
@@ -226,9 +235,9 @@ def _control(entry: Field[Any]) -> Any:
     elif name == "model":
         choices = [key for key, model in MODELS.items() if not model.compare_only]
     elif name in COLUMNS:
-        choices = [AUTOMATIC]
+        choices = [_no_column(name)]
     if choices:
-        control = widgets.ComboBox(choices=list(choices), value=entry.default or AUTOMATIC)
+        control = widgets.ComboBox(choices=list(choices), value=entry.default or _no_column(name))
         narrow(control.native)
         return control
     # Text, because a spin box would round a learning rate to zero and cannot be left empty.

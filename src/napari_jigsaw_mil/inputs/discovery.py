@@ -26,7 +26,7 @@ class Source:
     points
         Level-0 (x, y) to centre tiles on, according to a table.
     label
-        Text for classes, and a number for regression.
+        A number for regression, and otherwise text.
     links
         Every identifier of the slide's patient or case. Slides that share one are one patient.
     label_from, patient_from

@@ -66,6 +66,10 @@ class JoinedTables:
         if labelling.id_column and not (self.points and self._id_column(self.points.table)):
             self.holder(labelling.id_column, "id_column")
 
+    def has(self, wanted: str) -> bool:
+        """Tell whether any table has a column."""
+        return any(match.table.named(wanted) for match in self.matches)
+
     def holder(self, wanted: str, option: str) -> tuple[Match, str]:
         """Return the table that has a column, and the column's name there."""
         if not self.matches:
@@ -105,7 +109,7 @@ class JoinedTables:
             return any(normalise_text(cell) in keys or self.index.knows(cell) for cell in cells)
 
         sheets = [sheet for sheet in sheets if mentions_slides(sheet)] or sheets
-        wanted = {"labels": self.labelling.target, "points": "x"}.get(role)
+        wanted = {"labels": self.labelling.target or self.labelling.time, "points": "x"}.get(role)
         return [s for s in sheets if wanted and header_key(wanted) in _top_keys(s)] or sheets
 
     def _add(self, table: Table, value_columns: Sequence[str]) -> None:

@@ -99,6 +99,21 @@ def target_for_model(
     raise _ask(table, free, f"The model's classes are {', '.join(classes)}. {_WITHOUT_LABELS}")
 
 
+def ask_time(table: Table, free: list[str], usual: str | None, *, is_needed: bool) -> None:
+    """Ask for the column of times, unless a model is given a table that has nothing to score."""
+    if usual and not (is_needed or _candidates(table, free)):
+        return
+    advice = (
+        f" The model predicts {usual!r}, which is not there. {_WITHOUT_LABELS}" if usual else ""
+    )
+    raise AmbiguousError(
+        f"Which column of {table.name} is the time to the event or the last contact? Give --time, "
+        f"one of: {', '.join(free)}.{advice}",
+        "time",
+        free,
+    )
+
+
 def _candidates(table: Table, free: list[str]) -> list[str]:
     return [
         name

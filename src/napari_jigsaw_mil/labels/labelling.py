@@ -9,9 +9,8 @@ from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels import label_values, patients
 from napari_jigsaw_mil.labels.classes import class_key
 from napari_jigsaw_mil.labels.joining import JoinedTables
-from napari_jigsaw_mil.labels.label_column import free_columns, target_for_model
 from napari_jigsaw_mil.labels.matching import Match
-from napari_jigsaw_mil.labels.readers import Column, LabelReader
+from napari_jigsaw_mil.labels.readers import OUTCOME_OPTIONS, Columns, LabelSearch
 from napari_jigsaw_mil.labels.slide_index import SlideIndex
 from napari_jigsaw_mil.options import split_names
 from napari_jigsaw_mil.settings import PLAUSIBLE_MPP, Evaluation, Labelling
@@ -21,11 +20,19 @@ from napari_jigsaw_mil.tables.table import Table, is_missing, is_unknown, normal
 
 @dataclass
 class LabelledSlides:
-    """Every slide found, with the target's name and the choices made on the way."""
+    """Every slide found, with the choices made on the way.
+
+    ``columns`` are those that hold the labels, by the option that names each.
+    """
 
     sources: list[Source]
-    target: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def target(self) -> str | None:
+        """The name of what is predicted, or None for class folders."""
+        return next(iter(self.columns.values()), None)
 
     def rows(
         self,
@@ -88,24 +95,12 @@ class LabelledSlides:
             )
 
 
-@dataclass(frozen=True)
-class LabelSearch:
-    """Which labels to look for.
-
-    ``model_target`` and ``model_classes`` are those of a model that the labels are to score.
-    """
-
-    reader: LabelReader
-    evaluation: Evaluation = field(default_factory=Evaluation)
-    model_target: str | None = None
-    model_classes: Sequence[str] | None = None
-
-
 def label_slides(
     sources: Sequence[Source], labelling: Labelling, search: LabelSearch | None = None
 ) -> LabelledSlides:
     """Join slides with what is known of them. Without a ``search``, labels are not looked for."""
-    evaluation, columns = search.evaluation if search else None, [labelling.target]
+    evaluation = search.evaluation if search else None
+    columns = [getattr(labelling, option) for option in ("target", *OUTCOME_OPTIONS)]
     if evaluation:
         columns += [evaluation.group_column, evaluation.split_column]
     named = [name for name in columns if name]
@@ -123,7 +118,8 @@ def label_slides(
         for attribute in ("group", "split"):
             if wanted := getattr(evaluation, option := f"{attribute}_column"):
                 result.take_names(*joined.holder(wanted, option), attribute)
-        _take_labels(result, joined, _target(joined, named, search), search)
+        used = [*named, *filter(None, [labelling.patient_column])]
+        _take_labels(result, joined, search.reader.find_columns(joined, used, search), search)
     for match in filter(None, [*joined.matches, joined.points]):
         result.notes.extend(label_values.encoding_note(match.table, result.target))
     return result
@@ -154,34 +150,14 @@ def _with_patients(joined: JoinedTables, evaluation: Evaluation | None) -> Label
     return result
 
 
-def _target(joined: JoinedTables, named: Sequence[str], search: LabelSearch) -> Column | None:
-    """Return the table and the column of the labels, or None where no table has any."""
-    labelling, usual, model_classes = joined.labelling, search.model_target, search.model_classes
-    if labelling.target:
-        return joined.holder(labelling.target, "target")
-    if not labelling.labels:
-        return None
-    if usual and any(match.table.named(usual) for match in joined.matches):
-        return joined.holder(usual, "target")
-    match = joined.matches[-1]
-    free = free_columns(match, [*named, *filter(None, [labelling.patient_column])])
-    if usual or model_classes is not None:
-        kept = set(map(class_key, split_names(labelling.classes or "")))
-        column = target_for_model(match.table, free, usual, model_classes or (), kept)
-    else:
-        column = search.reader.infer_column(match.table, free, joined.index.sources)
-    return (match, column) if column else None
-
-
 def _take_labels(
-    result: LabelledSlides, joined: JoinedTables, target: Column | None, search: LabelSearch
+    result: LabelledSlides, joined: JoinedTables, columns: Columns, search: LabelSearch
 ) -> None:
     model_classes = search.model_classes or ()
     wanted = label_values.Wanted(split_names(joined.labelling.classes or ""), model_classes)
-    if target:
-        match, result.target = target
-        result.notes.append(f"Labels come from the column {result.target!r} of {match.table.name}.")
-    labels = search.reader.read(joined.index.sources, target, wanted)
+    result.columns = {option: name for option, (_, name) in columns.items()}
+    result.notes.extend(search.reader.notes(columns))
+    labels = search.reader.read(result.sources, columns, wanted)
     for number, label in enumerate(labels):
         result.update(number, label=label.value, label_from=label.origin)
     if not (wanted.names or model_classes):

@@ -88,6 +88,10 @@ class Match:
         return rows[0] if rows else None
 
 
+#: A table, and the name of one of its columns.
+Column = tuple[Match, str]
+
+
 def match_names(table: Table, column: str, index: SlideIndex) -> Match:
     """Match a column to the names of the slides."""
     cells = table.columns[column]

@@ -22,7 +22,10 @@ from napari_jigsaw_mil.wording import listing
 def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -> LabelledSlides:
     """Label the slides from a table, or from folders that are named as the model's classes."""
     search = LabelSearch(
-        model.task.reader, model_target=model.target.name, model_classes=model.classes
+        model.task.reader,
+        model_target=model.target.name,
+        model_classes=model.classes,
+        model_columns=model.target.columns,
     )
     labelled = label_slides(sources, labelling, search)
     labels = sorted(set(labels_of(labelled.sources)))
@@ -57,16 +60,14 @@ def score_cohort(
             f"{seen} of {len(labelled)} are left out of these figures, as the model was trained on "
             "them or on their patients. They are marked as in training."
         )
-    groups = model.task.groups(held_out.targets).values()
-    cautions += map(str, few_patients([len(set(held_out.patients[g])) for g in groups if g.any()]))
+    cautions += map(str, few_patients(model.task, held_out.targets, held_out.patients))
     return held_out.summary(seed=0) | {
         "model": model.identifier,
         "target": target,
         "n_scored": len(new),
         "n_not_scored": len(results) - len(new),
         "n_in_training": seen,
-        "task": model.task.kind,
-        "classes": list(model.classes),
+        **model.task.summary(),
         "cautions": cautions,
         "format_version": FORMAT_VERSION,
     }

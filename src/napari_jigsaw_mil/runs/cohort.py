@@ -1,7 +1,7 @@
 """A labelled cohort: its bags, targets and folds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -40,14 +40,17 @@ OWN_PATIENT = Caution(
 )
 
 
-def few_patients(counts: Collection[int]) -> list[Caution]:
-    """Return a caution if the cohort, or one of its classes, has few patients."""
-    if min(counts) >= 20:
+def few_patients(task: Task, targets: np.ndarray, patients: np.ndarray) -> list[Caution]:
+    """Return a caution if the cohort, or a part of it that training needs, has few patients."""
+    needed = {name: mask for name, mask in task.needed(targets).items() if mask.any()}
+    counts = {name: len(set(patients[mask])) for name, mask in needed.items()}
+    name, fewest = min(counts.items(), key=lambda item: item[1], default=("", 20))
+    if fewest >= 20:
         return []
-    which = " in the smallest class" if len(counts) > 1 else ""
+    which = "" if needed[name].all() else f" in {'the smallest class' if task.classes else name}"
     return [
         Caution(
-            f"With only {min(counts)} patients{which}, the estimate is worth little: other "
+            f"With only {fewest} patients{which}, the estimate is worth little: other "
             "patients could give very different figures, even outside the intervals."
         )
     ]
@@ -81,6 +84,7 @@ class Cohort:
     sources: list[Source]
     task: Task
     target: str | None
+    columns: dict[str, str]
     labelling: Labelling
     evaluation: Evaluation
     notes: list[str]
@@ -132,10 +136,11 @@ class Cohort:
     def firsts(self) -> list[int]:
         """Each bag's first slide, which stands for it."""
         for bag in self.bags:
-            if len({(self.slide_targets[n], self.sources[n].split) for n in bag}) > 1:
+            if len({(self.slide_targets[n].tobytes(), self.sources[n].split) for n in bag}) > 1:
+                remedy = "Correct that" if self.task.pools_patients else "Leave out --patient-bags"
                 raise JigsawError(
                     f"The slides of {self.sources[bag[0]].patient_id} differ in label or split, "
-                    "so they cannot form one bag. Leave out --patient-bags."
+                    f"so they cannot form one bag. {remedy}."
                 )
         return [bag[0] for bag in self.bags]
 
@@ -171,7 +176,8 @@ class Cohort:
         """Return `counts` in words."""
         known = any(source.patient for source in self.sources)
         words = "{slides} slides of {patients} patients" if known else "{slides} slides"
-        return [f"{name}: {words.format(**count)}" for name, count in self.counts().items()]
+        lines = [f"{name}: {words.format(**count)}" for name, count in self.counts().items()]
+        return [*lines, *self.task.describe_targets(self.targets)]
 
     def cautions(self) -> list[Caution]:
         """Return what limits the worth of the figures."""
@@ -182,7 +188,7 @@ class Cohort:
         elif unknown:
             text = f"{unknown} slides have no known patient, and each counted as its own patient."
             cautions.append(Caution(text))
-        cautions += few_patients([count["patients"] for count in self.counts().values()])
+        cautions += few_patients(self.task, self.slide_targets, self.patients)
         if groups := self.copy_groups():
             count = sum(len(group) - 1 for group in groups)
             text = f"{count} slides are copies or near copies of others, and share their folds."

@@ -62,6 +62,8 @@ def make_cohort(
             f"{len(left_out)} slides have no label and are left out: {listing(list(left_out))}."
         )
     task = find_task(evaluation.task).for_labels(labels_of(sources), labelling, evaluation)
+    if evaluation.horizons and "horizons" not in task.to_dict():
+        raise JigsawError("--horizons is only for --task survival. Leave it out.")
     notes += task.notes(evaluation)
     ungrouped = [source.slide_id for source in sources if source.group is None]
     if evaluation.group_column and ungrouped:
@@ -74,7 +76,8 @@ def make_cohort(
         sources=sources,
         task=task,
         target=labelled.target,
-        labelling=labelling,
+        columns=labelled.columns,
+        labelling=replace(labelling, patient_bags=True) if task.pools_patients else labelling,
         evaluation=evaluation,
         notes=notes,
         left_out=left_out,
@@ -152,7 +155,7 @@ def refuse_two_labels(
     pairs = [(first.setdefault(content, number), number) for number, content in enumerate(contents)]
     names = [source.stem.casefold() for source in sources]
     for one, other in [*pairs, *((a, b) for a, b in near_copies if names[a] == names[b])]:
-        if cohort.slide_targets[one] != cohort.slide_targets[other]:
+        if not np.array_equal(cohort.slide_targets[one], cohort.slide_targets[other]):
             raise JigsawError(
                 f"{sources[one].path} and {sources[other].path} are the same slide, "
                 f"labelled {sources[one].label!r} and {sources[other].label!r}. Remove one."

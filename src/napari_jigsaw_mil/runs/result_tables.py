@@ -99,7 +99,8 @@ class ResultTables:
             place = {"repeat": repeat, "fold": ["test" if f == TEST else f for f in folds]}
             results = task.result_columns(held_out.outputs[repeat], held_out.decisions[repeat])
             scores = task.score_columns(held_out.scores[repeat])
-            repeats.append(pd.DataFrame({**names, **place, **known, **results, **scores, **last}))
+            before = {**names, **place, **known, **task.target_columns(held_out.targets)}
+            repeats.append(pd.DataFrame({**before, **results, **scores, **last}))
         table = pd.concat(repeats, ignore_index=True)
         # Every repeat's ensemble is the same one, so a test set is listed once.
         return table[(table["repeat"] == 0) | (table["fold"] != "test")]
@@ -113,9 +114,11 @@ class ResultTables:
         """Return the wrong predictions of the first repeat, worst first."""
         task, slides = self.cohort.task, self.slides
         is_wrong = task.predictions(slides.outputs[0], slides.decisions[0]) != self._labels
-        order = np.argsort(-self.errors, kind="stable")
+        bags = np.array(self.cohort.firsts)
+        order = bags[np.argsort(-self.errors[bags], kind="stable")]
         table = self.slide_table.iloc[order[is_wrong[order]][:WORST_ERRORS]]
-        return table.drop(columns=["patient_id", "repeat", *task.score_columns(slides.scores[0])])
+        derived = task.score_columns(slides.scores[0]) | task.target_columns(slides.targets)
+        return table.drop(columns=["patient_id", "repeat", *derived])
 
 
 def headline_predictions(held_out: HeldOutPredictions) -> HeldOutPredictions:

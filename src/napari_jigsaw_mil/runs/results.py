@@ -75,8 +75,7 @@ class Results:
             "folds": by_fold,
             "model": self.experiment.architecture.name,
             "evaluated_on": evaluated_on,
-            "task": cohort.task.kind,
-            "classes": list(cohort.task.classes),
+            **cohort.task.summary(),
             "n_folds": int(folds.assignment.max()) + 1,
             "n_repeats": len(folds.assignment),
             "cohort": cohort.counts(),
@@ -88,7 +87,9 @@ class Results:
         cohort = self.cohort
         return Model(
             networks=tuple(fold.network for fold in self.folds),
-            targets=(Target(cohort.target, cohort.task, self.assessment.calibration),),
+            targets=(
+                Target(cohort.target, cohort.task, self.assessment.calibration, cohort.columns),
+            ),
             novelty=fit_novelty(self.experiment.store, self.experiment.folds),
             provenance=cohort.provenance(),
             patient_bags=cohort.labelling.patient_bags,

@@ -42,3 +42,8 @@ BOOKKEEPING_HEADER = re.compile(
 COVARIATE_HEADER = re.compile(
     r"(patient)?(age(years|atdiagnosis|\(.*\))?|sex|gender|race|ethnicity|smoker|smoking(status)?)"
 )
+_ENDPOINT = r"os|pfs|pfi|dfs|dfi|dss|rfs|efs"
+TIME_HEADER = re.compile(rf"(?!age).*(time|day|week|month|year|surv|followup).*|{_ENDPOINT}")
+EVENT_HEADER = re.compile(
+    rf".*(event|cens|dead|death|died|deceased|vital).*|({_ENDPOINT}|surv.*)?(status)?"
+)

@@ -7,7 +7,7 @@ A bag's *label* is what the user wrote, and its *target* is that as a number. A 
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,7 +33,7 @@ class Objective:
     Attributes
     ----------
     targets, weights
-        (n,), for all bags, as ``criterion`` takes them.
+        (n, ...) and (n,), for all bags, as ``criterion`` takes them.
     strata
         (n,): the groups that each training step mixes evenly.
     scale, offset
@@ -63,12 +63,14 @@ class Task(ABC):
     centred: ClassVar[bool] = False
     #: Whether tiles can vote for an output, as in ``instance-vote``.
     takes_votes: ClassVar[bool] = False
-    #: Each metric's title, the one that ranks models, and those in a table for a paper.
-    metric_titles: ClassVar[Mapping[str, str]]
+    #: Whether a patient's slides always form one bag.
+    pools_patients: ClassVar[bool] = False
+    #: The metric that ranks models.
     headline: ClassVar[str]
-    paper_metrics: ClassVar[tuple[str, ...]]
     #: The report's plots, of which the Train dock shows the first.
     plots: ClassVar[tuple[Plot, ...]]
+    #: Plots of one result, for the Analyse dock. They take ``axes``, ``outputs``, ``calibration``.
+    result_plots: ClassVar[tuple[Plot, ...]] = ()
     #: What a colour bar says of tile scores.
     score_unit: ClassVar[str]
 
@@ -85,7 +87,7 @@ class Task(ABC):
 
     @abstractmethod
     def encode(self, labels: Sequence[Label]) -> np.ndarray:
-        """Return the targets of labels."""
+        """Return the targets of labels, a row for each."""
 
     @abstractmethod
     def decode(self, targets: np.ndarray) -> np.ndarray:
@@ -99,6 +101,15 @@ class Task(ABC):
         """Return masks of the bags that are counted apart."""
         masks = {name: targets == number for number, name in enumerate(self.classes)}
         return masks or {"all": np.ones(len(targets), bool)}
+
+    def needed(self, targets: np.ndarray) -> dict[str, np.ndarray]:
+        """Return masks of the bags that training cannot do without, by how a message names them."""
+        masks = {f"the class {name!r}": targets == n for n, name in enumerate(self.classes)}
+        return masks or {"the cohort": np.ones(len(targets), bool)}
+
+    def describe_targets(self, targets: np.ndarray) -> list[str]:
+        """Return what to say of a cohort's bags, beside the counts of its `groups`."""
+        return []
 
     def notes(self, evaluation: Evaluation) -> list[str]:
         """Return what the user should know before training."""
@@ -122,6 +133,16 @@ class Task(ABC):
 
     # Evaluation
 
+    @property
+    @abstractmethod
+    def metric_titles(self) -> Mapping[str, str]:
+        """Each metric's title."""
+
+    @property
+    @abstractmethod
+    def paper_metrics(self) -> tuple[str, ...]:
+        """The metrics in a table for a paper."""
+
     def scores(self, logits: np.ndarray) -> np.ndarray:
         """Return what ranks bags, in the shape of their logits."""
         return logits
@@ -131,6 +152,14 @@ class Task(ABC):
         self, held_out: HeldOutPredictions, repeat: int, weights: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Return each of `metric_titles` as (B,), for (B, n) weights of the bags."""
+
+    def statistics(self, held_out: HeldOutPredictions) -> dict[str, Any]:
+        """Return what ``metrics.json`` holds beside the metrics, and is not bootstrapped."""
+        return {}
+
+    def statistic_rows(self, metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """Return the title and the text of each of the `statistics`."""
+        return []
 
     @abstractmethod
     def errors(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
@@ -152,6 +181,10 @@ class Task(ABC):
 
     def score_columns(self, scores: np.ndarray) -> dict[str, np.ndarray]:
         """Return the columns from which a user can recompute the ranking metrics."""
+        return {}
+
+    def target_columns(self, targets: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the parts of labels that have several."""
         return {}
 
     @abstractmethod
@@ -193,27 +226,42 @@ class Task(ABC):
     def to_dict(self) -> dict[str, Any]:
         return {"kind": self.kind, **asdict(self)}
 
+    def summary(self) -> dict[str, Any]:
+        """Return what ``metrics.json`` records of it."""
+        return {"task": self.kind} | {name: list(value) for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Undo `to_dict` or `summary`, and JSON. Every field of a task is a tuple."""
+        values = {entry.name: tuple(stored[entry.name]) for entry in fields(cls)}
+        return cls(**values | {"classes": tuple(map(str, stored["classes"]))})
+
 
 @dataclass(frozen=True)
 class Target:
-    """One thing that a model predicts. ``name`` is its column, or None for class folders."""
+    """One thing that a model predicts. ``name`` is its column, or None for class folders.
+
+    ``columns`` are all those that its labels were read from, by the option that names each.
+    """
 
     name: str | None
     task: Task
     calibration: Calibration
+    columns: Mapping[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        calibration = asdict(self.calibration)
-        return {"name": self.name, "task": self.task.to_dict(), "calibration": calibration}
+        return asdict(self) | {"task": self.task.to_dict()}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Undo `to_dict` and JSON."""
-        fields: dict[str, Any] = dict(
-            stored["task"], classes=tuple(map(str, stored["task"]["classes"]))
+        task = find_task(stored["task"]["kind"]).from_dict(stored["task"])
+        return cls(
+            name=stored["name"],
+            task=task,
+            calibration=task.calibration_type.from_dict(stored["calibration"]),
+            columns=dict(stored.get("columns", {})),
         )
-        task = find_task(fields.pop("kind"))(**fields)
-        return cls(stored["name"], task, task.calibration_type.from_dict(stored["calibration"]))
 
 
 def find_task(kind: str) -> type[Task]:

@@ -1,7 +1,7 @@
 """Cross-validation folds that keep a patient's slides together."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,22 +80,22 @@ def make_folds(
         )
     if given.max() == 0:
         inner = given == 0
-        count, notes = _fold_count(targets[inner], task.classes, groups[inner], evaluation)
+        count, notes = _fold_count(task.needed(targets[inner]), groups[inner], evaluation)
         for repeat, row in enumerate(assignment):
             strata = task.strata(targets[inner], count)
             row[inner] = _stratified(strata, groups[inner], count, (evaluation.seed, repeat))
     folds = Folds(assignment, notes)
     for job in folds.jobs:
-        if absent := _absent_classes(task, targets[folds.split(*job)[0]]):
+        if absent := _absent(task, targets[folds.split(*job)[0]]):
             raise JigsawError(
-                f"One fold holds every slide of the class {absent[0]!r}, leaving none "
-                "to train on. Change the split or the grouping."
+                f"One fold holds every slide of {absent[0]}, leaving none to train on. Change the "
+                "split or the grouping."
             )
     return folds
 
 
-def _absent_classes(task: Task, targets: np.ndarray) -> list[str]:
-    return [name for name, mask in task.groups(targets).items() if not mask.any()]
+def _absent(task: Task, targets: np.ndarray) -> list[str]:
+    return [name for name, mask in task.needed(targets).items() if not mask.any()]
 
 
 def inner_split(
@@ -104,25 +104,22 @@ def inner_split(
     """Set about a ninth of a fold's training groups aside, to stop early on."""
     count = int(np.clip(len(set(groups[bags])) // 2, 2, 9))
     aside = _stratified(task.strata(targets[bags], count), groups[bags], count, seed) == 0
-    if _absent_classes(task, targets[bags[~aside]]):
+    if _absent(task, targets[bags[~aside]]):
         raise JigsawError("There are too few patients to set some aside. Leave out --patience.")
     return bags[~aside], bags[aside]
 
 
 def _fold_count(
-    targets: np.ndarray, classes: Sequence[str], groups: Numbers, evaluation: Evaluation
+    needed: Mapping[str, np.ndarray], groups: Numbers, evaluation: Evaluation
 ) -> tuple[int, tuple[str, ...]]:
     unit = f"groups of {evaluation.group_column}" if evaluation.group_column else "patients"
-    counts = {
-        f"The class {name!r}": len(set(groups[targets == n])) for n, name in enumerate(classes)
-    }
-    which, fewest = min(
-        counts.items(), key=lambda item: item[1], default=("The cohort", len(set(groups)))
-    )
+    counts = {name: len(set(groups[mask])) for name, mask in needed.items()}
+    which, fewest = min(counts.items(), key=lambda item: item[1])
     if fewest >= evaluation.folds:
         return evaluation.folds, ()
     unit = unit.replace("s", "", 1) if fewest == 1 else unit
-    problem = f"{which} has only {fewest} {unit}, too few for {evaluation.folds} folds"
+    subject = which[0].upper() + which[1:]
+    problem = f"{subject} has only {fewest} {unit}, too few for {evaluation.folds} folds"
     if fewest >= 3:
         return fewest, (f"{problem}: {fewest} are used.",)
     remedy = "Use --folds 2, add" if fewest == 2 else "Add"

@@ -29,7 +29,8 @@ class Prediction:
     Attributes
     ----------
     outputs
-        The classes' calibrated probabilities, or the number.
+        The classes' calibrated probabilities, the number, or the risk and then the chance of
+        surviving to each horizon.
     decision
         Which of them is the prediction.
     uncertainty
@@ -45,6 +46,7 @@ class Prediction:
     """
 
     task: Task
+    calibration: Calibration = field(repr=False)
     outputs: np.ndarray
     decision: int
     uncertainty: float
@@ -61,7 +63,7 @@ class Prediction:
 
     @property
     def label(self) -> str | float:
-        """The predicted class, or the predicted number."""
+        """The predicted class, number or risk group."""
         return self.task.predictions(self.outputs[None], np.array([self.decision])).tolist()[0]
 
     @property
@@ -105,7 +107,7 @@ class Model:
     training_slides: Signatures | None = None
 
     def __repr__(self) -> str:
-        answers = ", ".join(self.classes) or "a number"
+        answers = ", ".join(self.classes) or self.task.kind
         return f"<Model {self.architecture.name} of {len(self.networks)} folds, for {answers}>"
 
     @property
@@ -163,6 +165,7 @@ class Model:
         decision = int(calibration.decide(outputs))
         return Prediction(
             task=self.task,
+            calibration=calibration,
             outputs=outputs,
             decision=decision,
             uncertainty=float(calibration.outputs(folds)[:, decision].std()),

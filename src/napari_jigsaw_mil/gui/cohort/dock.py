@@ -14,7 +14,7 @@ from napari_jigsaw_mil.gui.cohort.summary import Summary
 from napari_jigsaw_mil.gui.cohort.table import CohortTable, Entry
 from napari_jigsaw_mil.gui.cohort.verdicts import VerdictPanel
 from napari_jigsaw_mil.gui.dock import Dock
-from napari_jigsaw_mil.gui.forms import SETTLE_MS, TABLE_OPTIONS, Form
+from napari_jigsaw_mil.gui.forms import OUTCOME, SETTLE_MS, TABLE_OPTIONS, Form
 from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.gui.launch import open_dock
 from napari_jigsaw_mil.gui.parts import button
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _ADVANCED = (
     *("slide_mpp", "training_mpp", "native", "target", "classes", "sheet", "encoding", "id_column"),
-    *("patient_column", "patient_pattern", "slide_table"),
+    *("patient_column", "patient_pattern", "slide_table", *OUTCOME),
     *("device", "precision", "weights", "cache"),
 )
 

@@ -13,7 +13,7 @@ from napari_jigsaw_mil.gui.parts import tooltip
 from napari_jigsaw_mil.gui.titles import with_titles
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.review.verdicts import Judged, Reviews
-from napari_jigsaw_mil.tasks.columns import PREDICTION, probability_column
+from napari_jigsaw_mil.tasks.columns import PREDICTION, strength_of
 
 _WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 44, "Label": 54, "Review": 60, "Note": 400}
 _TRAINED_ON = QColor(230, 159, 0, 60)
@@ -51,7 +51,6 @@ class CohortTable(QTableWidget):
         self.setToolTip(
             tooltip("Double-click a row to open the slide with its maps. Click a heading to sort.")
         )
-        self.horizontalHeaderItem(2).setToolTip("The probability of the predicted class.")
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
@@ -111,10 +110,13 @@ class CohortTable(QTableWidget):
         data = entry.row
         name, note = data["slide_id"], with_titles(data.get("note", ""))
         answer = data.get(PREDICTION, data.get("status"))
+        if strength := strength_of(data):
+            self.horizontalHeaderItem(2).setText(strength.heading)
+            self.horizontalHeaderItem(2).setToolTip(strength.meaning)
         cells = (
             name,
             answer,
-            data.get(probability_column(str(answer))),
+            strength and strength.value,
             data.get("label"),
             entry.review(),
             note,

@@ -13,7 +13,7 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.charts import Chart
 from napari_jigsaw_mil.gui.dock import Dock
-from napari_jigsaw_mil.gui.forms import SETTLE_MS, Form
+from napari_jigsaw_mil.gui.forms import NOT_CHOSEN, OUTCOME, SETTLE_MS, Form
 from napari_jigsaw_mil.gui.parts import button, tooltip
 from napari_jigsaw_mil.gui.questions import Question
 from napari_jigsaw_mil.gui.train.findings import Findings
@@ -62,7 +62,9 @@ class TrainDock(Dock):
         main = parts.labelled(
             ("Slides", form.path("folder", _FOLDER_TIP, "d")), form.option("labels")
         )
-        self.columns = form.section("target", "patient_column")
+        outcome = form.section(*OUTCOME, "horizons")
+        self.survival = parts.collapsible("Survival", "Predict the time to an event.", outcome)
+        self.columns = parts.column(form.section("target", "patient_column"), self.survival)
         rest = parts.labelled(form.option("model"), ("Output", form.path("out", _OUT_TIP, "d")))
         tiling = form.with_defaults_button("slide_mpp", *form.unused(Tiling))
         self.scale = parts.collapsible(str(Tiling.__doc__), "Scale, tile size and encoder.", tiling)
@@ -84,6 +86,8 @@ class TrainDock(Dock):
 
     def _on_change(self, name: str) -> None:
         self.columns.setVisible(self.form.chosen("labels") is not None)
+        if name in OUTCOME and self.form[name].value != NOT_CHOSEN:
+            self.survival.expand(animate=False)
         if name != "out":
             self.findings.job.cancel()  # What it finds, or asks, would be about the old inputs.
             self.settle.start(SETTLE_MS)

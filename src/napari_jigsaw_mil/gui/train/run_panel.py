@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from napari_jigsaw_mil.commands.compare import Comparison
     from napari_jigsaw_mil.runs.run import Run
 
-_IN_REPORT_ONLY = {"Brier score", "Balanced accuracy", "Precision"}
+_IN_REPORT_ONLY = ("Brier score", "Balanced accuracy", "Precision", "Observed/expected")
 
 
 class RunPanel(QWidget):
@@ -69,7 +69,8 @@ class RunPanel(QWidget):
         run = self._run
         metrics = run.metrics
         title = f"{metrics['evaluated_on'].capitalize()}, with 95% intervals:"
-        lines = ["  ".join(row) for row in metric_rows(metrics) if row[0] not in _IN_REPORT_ONLY]
+        rows = [row for row in metric_rows(metrics) if not row[0].startswith(_IN_REPORT_ONLY)]
+        lines = ["  ".join(row) for row in rows]
         self.metrics.say("\n".join([title, *lines]))
         cautions = list(metrics["cautions"])
         if left_out := list(run.record["left_out"]):
