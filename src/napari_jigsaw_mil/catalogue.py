@@ -68,6 +68,7 @@ TASKS = {
     "classification": "classification:Classification",
     "ordinal": "ordinal:Ordinal",
     "regression": "regression:Regression",
+    "survival": "survival:Survival",
 }
 
 Colour = tuple[float, float, float]
