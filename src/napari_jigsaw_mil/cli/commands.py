@@ -118,9 +118,11 @@ def doctor(cache: Path | None) -> int:
 
 
 def _print_metrics(title: str, metrics: Mapping[str, Any]) -> None:
-    from napari_jigsaw_mil.export.report import metric_rows
+    from napari_jigsaw_mil.export.report import covariate_rows, metric_rows
 
     print_table((title, "Value (95% interval)"), metric_rows(metrics))
+    if rows := covariate_rows(metrics):
+        print_table(("What the image adds", "Value (95% interval)"), rows)
 
 
 def _print_run(run: "Run") -> None:

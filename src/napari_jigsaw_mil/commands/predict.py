@@ -20,7 +20,7 @@ from napari_jigsaw_mil.labels.labelling import label_slides
 from napari_jigsaw_mil.parallel.mapping import check_devices, each_slide
 from napari_jigsaw_mil.prediction.analysis import SAME_SLIDE, Analysis, analyse_source
 from napari_jigsaw_mil.prediction.area import annotated_area, region_files
-from napari_jigsaw_mil.prediction.external import label_for_model, score_cohort
+from napari_jigsaw_mil.prediction.external import covariate_kinds, label_for_model, score_cohort
 from napari_jigsaw_mil.prediction.model_inputs import source_bag
 from napari_jigsaw_mil.prediction.output_files import PredictionFiles
 from napari_jigsaw_mil.prediction.overlap import (
@@ -98,12 +98,14 @@ def analyse(
     sources, runtime, settings = discover(slide), Runtime.pick(options), Predicting.pick(options)
     if len(sources) > 1:
         raise JigsawError(f"{slide} holds {len(sources)} slides. Use predict, or give one.")
-    source = label_slides(sources, Labelling.pick(options)).sources[0]
-    placed = bool(settings.tile_size or settings.features_mpp or runtime.slide_mpp or source.mpp)
     progress = progress or Progress()
     check_devices(runtime, progress)
     loaded = ready_model(model, runtime)
     refuse_idle_prediction(settings, runtime, loaded.provenance, sources)
+    (source,) = label_slides(
+        sources, Labelling.pick(options), None, covariate_kinds(loaded)
+    ).sources
+    placed = bool(settings.tile_size or settings.features_mpp or runtime.slide_mpp or source.mpp)
     return analyse_source(loaded, source, runtime, settings, progress, needs_places=placed)
 
 

@@ -43,8 +43,47 @@ def hazard_ratio(
     return None
 
 
+def odds_ratio(is_case: np.ndarray, design: np.ndarray) -> Estimate | None:
+    """Return that of the first column of ``design``, from a logistic regression."""
+    from statsmodels.genmod.families import Binomial
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    with _quietly():
+        return _ratio(GLM(is_case.astype(float), _with_constant(design), Binomial()).fit())
+    return None
+
+
+def cumulative_odds_ratio(ranks: np.ndarray, design: np.ndarray) -> Estimate | None:
+    """Return that of the first column of ``design``, from a proportional-odds model."""
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    with _quietly():
+        return _ratio(OrderedModel(ranks, design, distr="logit").fit(method="bfgs", disp=False))
+    return None
+
+
+def coefficient(values: np.ndarray, design: np.ndarray) -> Estimate | None:
+    """Return that of the first column of ``design``, from a linear regression."""
+    from statsmodels.regression.linear_model import OLS
+
+    with _quietly():
+        fitted = OLS(values, _with_constant(design)).fit()
+        if np.isfinite(fitted.bse[0]):
+            return {"value": float(fitted.params[0]), "interval": fitted.conf_int()[0].tolist()}
+    return None
+
+
+def beside(scores: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Return a design whose first column is (n,) scores in standard deviations."""
+    return np.column_stack([(scores - scores.mean()) / (scores.std() or 1), design])
+
+
+def _with_constant(design: np.ndarray) -> np.ndarray:
+    return np.column_stack([design, np.ones(len(design))])
+
+
 def _ratio(fitted: Any) -> Estimate | None:
-    if not fitted.bse[0] < _LARGEST_ERROR:
+    if not 0 < fitted.bse[0] < _LARGEST_ERROR:
         return None
     interval = np.exp(fitted.conf_int()[0]).tolist()
     return {"value": float(np.exp(fitted.params[0])), "interval": interval}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from napari_jigsaw_mil.evaluation.held_out import RESAMPLES
-from napari_jigsaw_mil.export.report import headline_metric, task_of
+from napari_jigsaw_mil.export.report import headline_metric, metric_text, task_of
 
 Records = Mapping[str, Mapping[str, Any]]
 
@@ -31,6 +31,12 @@ def _cohort(metrics: Mapping[str, Any], record: Mapping[str, Any]) -> Iterator[s
         each = [f"{name}: {count['slides']:,}" for name, count in counts.items()]
         slides += f" ({', '.join(each)})"
     yield f"Prediction of {record['target'] or 'the class'} on {slides}."
+    if covariates := metrics.get("covariates"):
+        clinical = metric_text(metrics["baselines"]["clinical"], headline_metric(metrics)[0])
+        yield (
+            f"Each model was combined with the covariates {', '.join(covariates)}. "
+            f"{headline_metric(metrics)[1]} of the covariates alone: {clinical}."
+        )
     if record["left_out"]:
         yield f"Slides left out for lack of a label or of features: {len(record['left_out']):,}."
 

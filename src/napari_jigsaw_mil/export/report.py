@@ -57,6 +57,26 @@ def metric_rows(metrics: Mapping[str, Any], part: str | None = None) -> list[tup
     return rows + task.statistic_rows(values)
 
 
+def covariate_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return what the image adds to the covariates, or nothing where there are none."""
+    if "gain" not in metrics:
+        return []
+    (name, title), gain, baselines = headline_metric(metrics), metrics["gain"], metrics["baselines"]
+    return [
+        (f"{title}, clinical only", metric_text(baselines["clinical"], name)),
+        (f"{title}, image only", metric_text(baselines["image"], name)),
+        (f"{title}, both", metric_text(metrics, name)),
+        ("Gain over clinical only", estimate_text(gain["value"], gain["interval"], "+z.3f")),
+        *(
+            (
+                f"{own['title']} per SD of the image, adjusted",
+                estimate_text(own["value"], own["interval"]),
+            )
+            for own in metrics["image_effects"]
+        ),
+    ]
+
+
 def render_report(
     record: Mapping[str, Any],
     metrics: Mapping[str, Any],
@@ -86,6 +106,7 @@ def render_report(
         metrics=metrics,
         plots=map(_plot, drawers),
         sentences=task.describe_metrics(record["settings"]),
+        covariate_rows=covariate_rows(metrics),
         worst=worst,
         top_tiles=top_tiles,
         research_use=RESEARCH_USE,

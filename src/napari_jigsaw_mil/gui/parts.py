@@ -111,6 +111,7 @@ def labelled(*rows: tuple[str, QWidget]) -> QWidget:
     layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
     for text, widget in rows:
         label = QLabel(text)
+        label.setTextFormat(Qt.TextFormat.PlainText)
         label.setMinimumWidth(64)
         label.setToolTip(widget.toolTip())
         layout.addRow(label, widget)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,6 +11,9 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.files import StrPath
 from napari_jigsaw_mil.inputs.side_files import side_files
 from napari_jigsaw_mil.inputs.walking import FoundFile, walk
+
+#: Clinical values by column: numbers, the names of categories, and None where one is missing.
+Covariates = Mapping[str, float | str | None]
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Source:
     links: tuple[str, ...] = ()
     label_from: str = ""
     patient_from: str = ""
+    covariates: Covariates = field(default_factory=dict, hash=False)
 
     @property
     def patient_id(self) -> str:

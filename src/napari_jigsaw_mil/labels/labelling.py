@@ -1,12 +1,12 @@
 """Give each slide its label, patient and scale, from folders and tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.inputs.discovery import Source
-from napari_jigsaw_mil.labels import label_values, patients
+from napari_jigsaw_mil.inputs.discovery import Covariates, Source
+from napari_jigsaw_mil.labels import covariates, label_values, patients
 from napari_jigsaw_mil.labels.classes import class_key
 from napari_jigsaw_mil.labels.joining import JoinedTables
 from napari_jigsaw_mil.labels.matching import Match
@@ -14,8 +14,8 @@ from napari_jigsaw_mil.labels.readers import OUTCOME_OPTIONS, Columns, LabelSear
 from napari_jigsaw_mil.labels.slide_index import SlideIndex
 from napari_jigsaw_mil.options import split_names
 from napari_jigsaw_mil.settings import PLAUSIBLE_MPP, Evaluation, Labelling
-from napari_jigsaw_mil.tables.headers import MPP_HEADER
-from napari_jigsaw_mil.tables.table import Table, is_missing, is_unknown, normalise_text
+from napari_jigsaw_mil.tables.headers import LABEL_HEADER, MPP_HEADER
+from napari_jigsaw_mil.tables.table import Table, header_key, is_missing, is_unknown, normalise_text
 
 
 @dataclass
@@ -63,6 +63,10 @@ class LabelledSlides:
             mpp = _scale(match.table, column, row)
             self.update(number, mpp=mpp)
 
+    def take_covariates(self, values: Sequence[Covariates]) -> None:
+        for number, own in enumerate(values):
+            self.update(number, covariates=own)
+
     def take_points(self, match: Match) -> None:
         table = match.table
         x, y = table.column("x"), table.column("y")
@@ -96,14 +100,21 @@ class LabelledSlides:
 
 
 def label_slides(
-    sources: Sequence[Source], labelling: Labelling, search: LabelSearch | None = None
+    sources: Sequence[Source],
+    labelling: Labelling,
+    search: LabelSearch | None = None,
+    model_covariates: Mapping[str, bool] | None = None,
 ) -> LabelledSlides:
-    """Join slides with what is known of them. Without a ``search``, labels are not looked for."""
+    """Join slides with what is known of them. Without a ``search``, labels are not looked for.
+
+    ``model_covariates`` says of each covariate of a model whether it is a number.
+    """
     evaluation = search.evaluation if search else None
     columns = [getattr(labelling, option) for option in ("target", *OUTCOME_OPTIONS)]
     if evaluation:
         columns += [evaluation.group_column, evaluation.split_column]
-    named = [name for name in columns if name]
+    clinical = split_names(labelling.covariates or "")
+    named = [name for name in [*columns, *clinical, *(model_covariates or ())] if name]
     joined = JoinedTables(
         SlideIndex(sources), labelling, patients.in_names(sources, labelling.patient_pattern)
     )
@@ -118,8 +129,17 @@ def label_slides(
         for attribute in ("group", "split"):
             if wanted := getattr(evaluation, option := f"{attribute}_column"):
                 result.take_names(*joined.holder(wanted, option), attribute)
-        used = [*named, *filter(None, [labelling.patient_column])]
-        _take_labels(result, joined, search.reader.find_columns(joined, used, search), search)
+        # A column named as the label stays the label, and is then refused as a covariate.
+        used = [n for n in named if n in columns or not LABEL_HEADER.fullmatch(header_key(n))]
+        used += filter(None, [labelling.patient_column])
+        found = search.reader.find_columns(joined, used, search)
+        _take_labels(result, joined, found, search)
+        if clinical:
+            values, note = covariates.for_training(joined, clinical, list(found.values()))
+            result.take_covariates(values)
+            result.notes.append(note)
+    if model_covariates:
+        result.take_covariates(covariates.for_model(joined, model_covariates))
     for match in filter(None, [*joined.matches, joined.points]):
         result.notes.extend(label_values.encoding_note(match.table, result.target))
     return result

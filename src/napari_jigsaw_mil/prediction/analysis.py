@@ -179,6 +179,9 @@ def analyse_source(
     live: bool = False,
 ) -> Analysis:
     """Score a slide or its stored features."""
+    if model.covariates and model.patient is None:
+        own = source.covariates
+        model = model.given({c.name: own[c.name] for c in model.covariates if c.name in own})
     area = area or annotated_area(source, options.regions)
     bag = source_bag(
         model, source, runtime, options, progress, area, needs_places=needs_places, live=live
@@ -204,5 +207,6 @@ def analyse_bag(
         notes.append(SAME_SLIDE)
     if prediction.unfamiliar:
         notes.append("Unlike the training data: do not trust this prediction.")
+    notes += model.covariate_notes()
     notes += model.task.decision_notes(prediction.outputs, prediction.decision)
     return Analysis(name, model, bag, prediction, (*notes, *bag.provenance.notes), opener)

@@ -7,16 +7,23 @@ from typing import Any
 import numpy as np
 
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.evaluation.calibration import Calibration
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.labelling import LabelledSlides, LabelSearch, label_slides
 from napari_jigsaw_mil.prediction.rows import Result
+from napari_jigsaw_mil.runs.added_value import added_value
 from napari_jigsaw_mil.runs.cohort import OWN_PATIENT, few_patients, labels_of
 from napari_jigsaw_mil.runs.run import FORMAT_VERSION
 from napari_jigsaw_mil.settings import Labelling
 from napari_jigsaw_mil.training.folds import TEST
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.wording import listing
+
+
+def covariate_kinds(model: Model) -> dict[str, bool]:
+    """Tell of each of a model's covariates whether it is a number."""
+    return {covariate.name: not covariate.categories for covariate in model.covariates}
 
 
 def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -> LabelledSlides:
@@ -27,7 +34,7 @@ def label_for_model(model: Model, sources: list[Source], labelling: Labelling) -
         model_classes=model.classes,
         model_columns=model.target.columns,
     )
-    labelled = label_slides(sources, labelling, search)
+    labelled = label_slides(sources, labelling, search, covariate_kinds(model))
     labels = sorted(set(labels_of(labelled.sources)))
     names = model.task.recognise(labels)
     if unknown := [label for label in labels if label not in names]:
@@ -53,7 +60,7 @@ def score_cohort(
     new = [result for result in labelled if not result.in_training]
     if not new:
         return None
-    held_out = _held_out(model, new)
+    held_out = _held_out(model, new, [result.calibration for result in new])
     cautions = [] if any(result.patient for result in results) else [str(OWN_PATIENT)]
     if seen := len(labelled) - len(new):
         cautions.append(
@@ -61,7 +68,13 @@ def score_cohort(
             "them or on their patients. They are marked as in training."
         )
     cautions += map(str, few_patients(model.task, held_out.targets, held_out.patients))
+    if model.covariates and (lacking := sum(not result.covariates for result in new)):
+        cautions.append(
+            f"{lacking} of {len(new)} have none of the model's covariates, and were scored by the "
+            "image only."
+        )
     return held_out.summary(seed=0) | {
+        **_added_value(model, new, held_out),
         "model": model.identifier,
         "target": target,
         "n_scored": len(new),
@@ -73,10 +86,30 @@ def score_cohort(
     }
 
 
-def _held_out(model: Model, results: Sequence[Result]) -> HeldOutPredictions:
-    """One model has one calibration, so its calibrated logits can rank the slides."""
-    outputs = np.stack([result.outputs for result in results])[None]
-    logits = np.stack([result.logits for result in results])[None]
+def _added_value(
+    model: Model, results: Sequence[Result], both: HeldOutPredictions
+) -> dict[str, Any]:
+    rows, clinical = [result.covariates for result in results], model.target.clinical
+    if not (clinical and any(rows)):
+        return {}
+    return {"covariates": list(covariate_kinds(model))} | added_value(
+        model.task,
+        both=both,
+        clinical=_held_out(model, results, list(map(clinical.given, rows))),
+        image=_held_out(model, results, [model.target.calibration] * len(results)),
+        rows=rows,
+        seed=0,
+    )
+
+
+def _held_out(
+    model: Model, results: Sequence[Result], calibrations: Sequence[Calibration]
+) -> HeldOutPredictions:
+    """One model scored them all, so its calibrated logits can rank the slides."""
+    pairs = list(zip(calibrations, results, strict=True))
+    logits = np.array([[own.logits(result.raw) for own, result in pairs]])
+    outputs = np.array([[own.outputs(result.raw) for own, result in pairs]])
+    decisions = [own.decide(row) for own, row in zip(calibrations, outputs[0], strict=True)]
     return HeldOutPredictions(
         task=model.task,
         targets=model.task.encode([r.label for r in results if r.label is not None]),
@@ -84,5 +117,5 @@ def _held_out(model: Model, results: Sequence[Result]) -> HeldOutPredictions:
         folds=np.full((1, len(results)), TEST),
         scores=model.task.scores(logits),
         outputs=outputs,
-        decisions=model.calibration.decide(outputs),
+        decisions=np.array([decisions]),
     )

@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from napari_jigsaw_mil.evaluation.calibration import Calibration
 from napari_jigsaw_mil.evaluation.patients import MIXED_LABELS, Patients
 from napari_jigsaw_mil.features.bag import Bag, join_bags
-from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.inputs.discovery import Covariates, Source
+from napari_jigsaw_mil.labels.covariates import known
 from napari_jigsaw_mil.prediction.analysis import SAME_SLIDE, Analysis
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.tasks.base import Label
@@ -18,15 +20,17 @@ from napari_jigsaw_mil.training.model import Model
 
 @dataclass(kw_only=True)
 class Result:
-    """What a model says of a slide or a patient. ``outputs`` and ``logits`` are NaN for no result.
+    """What a model says of a slide or a patient. ``outputs`` and ``raw`` are NaN for no result.
 
-    ``details`` are further columns of its row.
+    ``calibration`` holds the ``covariates``, if any. ``details`` are further columns of its row.
     """
 
     name: str
     status: str
     outputs: np.ndarray
-    logits: np.ndarray
+    raw: np.ndarray
+    calibration: Calibration
+    covariates: Covariates = field(default_factory=dict)
     note: str = ""
     in_training: bool = False
     label: Label | None = None
@@ -40,7 +44,9 @@ class Result:
             name=analysis.slide_id,
             status="ok",
             outputs=prediction.outputs,
-            logits=prediction.logits,
+            raw=prediction.raw,
+            calibration=prediction.calibration,
+            covariates=analysis.model.patient or {},
             note=" ".join(analysis.notes),
             in_training=SAME_SLIDE in analysis.notes,
             details={
@@ -52,11 +58,21 @@ class Result:
 
     @classmethod
     def missing(cls, model: Model, name: str, status: str, note: str) -> Self:
-        outputs, logits = (np.full(n, np.nan) for n in (model.task.n_outputs, model.task.n_logits))
+        outputs, raw = (np.full(n, np.nan) for n in (model.task.n_outputs, model.task.n_logits))
         details = {"uncertainty": np.nan, "unlike_training": np.nan, "n_tiles": 0}
         return cls(
-            name=name, status=status, outputs=outputs, logits=logits, note=note, details=details
+            name=name,
+            status=status,
+            outputs=outputs,
+            raw=raw,
+            calibration=model.calibration,
+            note=note,
+            details=details,
         )
+
+    @property
+    def decision(self) -> int:
+        return int(self.calibration.decide(self.outputs))
 
     def mark_in_training(self, reason: str) -> None:
         if not self.in_training:
@@ -88,7 +104,7 @@ def _table(model: Model, id_column: str, results: Sequence[Result]) -> pd.DataFr
     columns = {
         id_column: [result.name for result in results],
         "status": [result.status for result in results],
-        **model.task.result_columns(outputs, model.calibration.decide(outputs)),
+        **model.task.result_columns(outputs, np.array([result.decision for result in results])),
         "in_training": [result.in_training for result in results],
         "note": [result.note for result in results],
         **{name: [result.details[name] for result in results] for name in results[0].details},
@@ -112,23 +128,27 @@ def patient_results(
     """Average each patient's slides, or score them as one bag if the model was trained so."""
     patients = Patients(sources, [slide.label for slide in slides])
     outputs = patients.mean(np.stack([slide.outputs for slide in slides]))
-    logits = patients.mean(np.stack([slide.logits for slide in slides]))
+    raw = patients.mean(np.stack([slide.raw for slide in slides]))
     results = []
     for number, (name, own) in enumerate(patients.slides.items()):
         good = [slide for slide in own if slides[slide].status == "ok"]
+        given = model.given(known(*(slides[slide].covariates for slide in good)))
         if model.patient_bags and len(good) > 1:
-            pooled = model.predict(join_bags([bag_of(sources[slide]) for slide in good]), progress)
-            outputs[number], logits[number] = pooled.outputs, pooled.logits
+            pooled = given.predict(join_bags([bag_of(sources[slide]) for slide in good]), progress)
+            outputs[number], raw[number] = pooled.outputs, pooled.raw
         elif model.patient_bags and good:
-            outputs[number], logits[number] = slides[good[0]].outputs, slides[good[0]].logits
+            outputs[number], raw[number] = slides[good[0]].outputs, slides[good[0]].raw
         notes = [MIXED_LABELS] if patients.mixed[number] and not model.patient_bags else []
+        notes += given.covariate_notes() if good else []
         if len(good) < len(own):
             notes.append(f"{len(own) - len(good)} of {len(own)} slides gave no result.")
         result = Result(
             name=name,
             status="ok" if good else slides[own[0]].status,
             outputs=outputs[number],
-            logits=logits[number],
+            raw=raw[number],
+            calibration=given.calibration,
+            covariates=given.patient or {},
             note=" ".join(notes),
             in_training=any(slides[slide].in_training for slide in own),
             label=patients.common_labels[number],

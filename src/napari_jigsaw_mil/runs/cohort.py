@@ -12,7 +12,8 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.features.bag import Bag, Provenance, join_bags
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.features.signatures import Signature, Signatures
-from napari_jigsaw_mil.inputs.discovery import Inventory, Source
+from napari_jigsaw_mil.inputs.discovery import Covariates, Inventory, Source
+from napari_jigsaw_mil.labels.covariates import known
 from napari_jigsaw_mil.labels.matching import patient_in_name
 from napari_jigsaw_mil.runs.account import Row, account_for
 from napari_jigsaw_mil.settings import Evaluation, Labelling
@@ -129,6 +130,14 @@ class Cohort:
         return list(bags.values())
 
     @cached_property
+    def bag_of(self) -> np.ndarray:
+        """Each slide's bag."""
+        numbers = np.zeros(len(self.sources), int)
+        for bag, slides in enumerate(self.bags):
+            numbers[slides] = bag
+        return numbers
+
+    @cached_property
     def slide_targets(self) -> np.ndarray:
         return self.task.encode(labels_of(self.sources))
 
@@ -164,6 +173,20 @@ class Cohort:
     def targets(self) -> np.ndarray:
         """Each bag's target."""
         return self.slide_targets[self.firsts]
+
+    @cached_property
+    def covariates(self) -> list[Covariates]:
+        """Each bag's covariates, or nothing where none are modelled."""
+        rows: list[Covariates] = []
+        for bag in self.bags if self.labelling.covariates else ():
+            slides = [self.sources[number].covariates for number in bag]
+            rows.append(row := {**slides[0], **known(*slides)})
+            for name in (n for own in slides for n, value in known(own).items() if value != row[n]):
+                raise JigsawError(
+                    f"The slides of {self.sources[bag[0]].patient_id} form one bag, but differ in "
+                    f"{name}. Correct that, or take it out of --covariates."
+                )
+        return rows
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Return the slides and patients of each class."""

@@ -82,7 +82,8 @@ def make_cohort(
         notes=notes,
         left_out=left_out,
     )
-    cohort.folds  # noqa: B018  Raises now what would otherwise come after hours of encoding.
+    # These raise now what would otherwise come after hours of encoding.
+    cohort.folds, cohort.covariates  # noqa: B018
     return cohort
 
 

@@ -25,10 +25,7 @@ class ResultTables:
     @cached_property
     def slides(self) -> HeldOutPredictions:
         """The slides of a patient's bag share its prediction."""
-        bag_of = np.zeros(len(self.cohort.sources), int)
-        for bag, slides in enumerate(self.cohort.bags):
-            bag_of[slides] = bag
-        return self.assessment.held_out.of(bag_of)
+        return self.assessment.held_out.of(self.cohort.bag_of)
 
     @cached_property
     def _labels(self) -> list[Any]:

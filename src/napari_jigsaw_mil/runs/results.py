@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from napari_jigsaw_mil.export.tables import (
     write_csv,
 )
 from napari_jigsaw_mil.runs.account import patient_ids
+from napari_jigsaw_mil.runs.added_value import added_value
 from napari_jigsaw_mil.runs.cohort import Cohort
 from napari_jigsaw_mil.runs.idle_options import idle_training_options
 from napari_jigsaw_mil.runs.result_tables import ResultTables, headline_predictions
@@ -20,6 +22,7 @@ from napari_jigsaw_mil.runs.run import FORMAT_VERSION, Run, load_run, versions, 
 from napari_jigsaw_mil.runs.top_tiles import top_tiles
 from napari_jigsaw_mil.settings import Runtime
 from napari_jigsaw_mil.tasks.base import Target
+from napari_jigsaw_mil.training.combining import Combined, combine
 from napari_jigsaw_mil.training.crossval import (
     Assessment,
     Experiment,
@@ -42,8 +45,36 @@ class Results:
     folds: Sequence[FoldResult]
 
     @cached_property
-    def assessment(self) -> Assessment:
+    def image(self) -> Assessment:
         return assess(self.experiment, self.folds, self.cohort.patients[self.cohort.firsts])
+
+    @cached_property
+    def combinations(self) -> dict[str, Combined]:
+        """The covariates with the image and alone, if there are any, by their field of `Target`."""
+        rows, kinds = self.cohort.covariates, {"combined": True, "clinical": False}
+        return {
+            name: combine(self.experiment, self.image, rows, with_image=with_image)
+            for name, with_image in kinds.items()
+            if rows
+        }
+
+    @property
+    def assessment(self) -> Assessment:
+        """That of the whole model."""
+        return self.combinations["combined"].assessment if self.combinations else self.image
+
+    def _added_value(self) -> dict[str, Any]:
+        if not self.combinations:
+            return {}
+        rows, in_test = self.cohort.covariates, self.experiment.folds.assignment[0] == TEST
+        return {"covariates": list(rows[0])} | added_value(
+            self.cohort.task,
+            both=headline_predictions(self.assessment.held_out),
+            clinical=headline_predictions(self.combinations["clinical"].assessment.held_out),
+            image=headline_predictions(self.image.held_out),
+            rows=list(compress(rows, in_test)) or rows,
+            seed=self.cohort.evaluation.seed,
+        )
 
     @cached_property
     def tables(self) -> ResultTables:
@@ -72,6 +103,7 @@ class Results:
         ]
         return metrics | {
             **self.assessment.calibration.summary(),
+            **self._added_value(),
             "folds": by_fold,
             "model": self.experiment.architecture.name,
             "evaluated_on": evaluated_on,
@@ -85,11 +117,16 @@ class Results:
 
     def model(self) -> Model:
         cohort = self.cohort
+        target = Target(
+            name=cohort.target,
+            task=cohort.task,
+            calibration=self.image.calibration,
+            columns=cohort.columns,
+            **{name: one.combination for name, one in self.combinations.items()},
+        )
         return Model(
             networks=tuple(fold.network for fold in self.folds),
-            targets=(
-                Target(cohort.target, cohort.task, self.assessment.calibration, cohort.columns),
-            ),
+            targets=(target,),
             novelty=fit_novelty(self.experiment.store, self.experiment.folds),
             provenance=cohort.provenance(),
             patient_bags=cohort.labelling.patient_bags,
@@ -132,6 +169,8 @@ class Results:
                 rows, errors, sources, self.cohort.stored, strict=True
             )
         ]
+        for slide, bag in zip(slides, self.cohort.bag_of, strict=True) if self.combinations else ():
+            slide["covariates"] = self.cohort.covariates[bag]
         return {
             "format_version": FORMAT_VERSION,
             "command": command,
@@ -143,7 +182,11 @@ class Results:
             "files": self.cohort.account(),
             "left_out": self.cohort.left_out,
             "failed": self.cohort.failed,
-            "fold_calibrations": [asdict(c) for c in self.assessment.fold_calibrations],
+            "fold_calibrations": [asdict(c) for c in self.image.fold_calibrations],
+            "fold_combinations": {
+                name: list(map(asdict, one.fold_combinations))
+                for name, one in self.combinations.items()
+            },
             "slides": slides,
         }
 
@@ -153,7 +196,7 @@ class Results:
         is_ours = not MODELS[self.experiment.architecture.name].compare_only
         curves = [epoch for fold in self.folds for epoch in fold.curve]
         first_repeat = self.folds[: metrics["n_folds"]]
-        scores = self.assessment.held_out.scores[0]
+        scores = self.image.held_out.scores[0]
         tiles = top_tiles(self.cohort, first_repeat, scores) if is_ours and self._placed else {}
         shareable = record | {"command": call.shareable_command()}
         held_out = headline_predictions(self.assessment.held_out)

@@ -16,6 +16,7 @@ from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.tasks import format_1
+from napari_jigsaw_mil.tasks.base import Target
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME, load_model
 
@@ -28,7 +29,7 @@ RUN_FILES = (
     "report.html",
     "run.json",
 )
-_RECORD_ONLY = {"slide", "features", "mpp", "error", "patient_ids"}
+_RECORD_ONLY = {"slide", "features", "mpp", "error", "patient_ids", "covariates"}
 _LIBRARIES = (
     "napari-jigsaw-mil",
     "torch",
@@ -37,6 +38,7 @@ _LIBRARIES = (
     "openvino",
     "numpy",
     "scipy",
+    "statsmodels",
     "torchmil",
 )
 
@@ -64,10 +66,12 @@ class Run:
     held_out: HeldOutPredictions | None = None
 
     def __repr__(self) -> str:
-        from napari_jigsaw_mil.export.report import metric_rows
+        from napari_jigsaw_mil.export.report import covariate_rows, metric_rows
 
         title = f"<Run of {self.metrics['model']} in {self.folder}, {self.metrics['evaluated_on']}>"
-        figures = [" ".join(row) for row in metric_rows(self.metrics)]
+        figures = [
+            " ".join(row) for row in metric_rows(self.metrics) + covariate_rows(self.metrics)
+        ]
         return "\n".join([title, *figures, *self.record["notes"], *self.metrics["cautions"]])
 
     @property
@@ -82,7 +86,8 @@ class Run:
     def source(self, slide: Mapping[str, Any]) -> Source:
         """Return the input behind an entry of ``record["slides"]``."""
         image, features = (slide[key] and Path(slide[key]) for key in ("slide", "features"))
-        return Source(slide["slide_id"], image, features, mpp=slide["mpp"])
+        covariates = slide.get("covariates", {})
+        return Source(slide["slide_id"], image, features, mpp=slide["mpp"], covariates=covariates)
 
     def row(self, slide: Mapping[str, Any]) -> dict[str, Any]:
         """Return an entry of ``record["slides"]`` as its row of ``cv_predictions.csv``."""
@@ -93,10 +98,11 @@ class Run:
         model, fold = load_model(self.model_path), slide["fold"]
         if fold == "test":
             return model
-        calibration = model.task.calibration_type.from_dict(self.record["fold_calibrations"][fold])
+        fitted = {name: own[fold] for name, own in self.record.get("fold_combinations", {}).items()}
+        fitted["calibration"] = self.record["fold_calibrations"][fold]
         folds = np.array([s["fold"] for s in self.record["slides"] if s["fold"] != "test"])
         seen = model.training_slides and model.training_slides.subset(folds != fold)
-        target = replace(model.target, calibration=calibration)
+        target = Target.from_dict(model.target.to_dict() | fitted)
         return replace(
             model, networks=(model.networks[fold],), targets=(target,), training_slides=seen
         )

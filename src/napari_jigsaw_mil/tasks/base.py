@@ -15,7 +15,9 @@ import numpy as np
 from napari_jigsaw_mil.catalogue import TASKS
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.evaluation.calibration import Calibration
+from napari_jigsaw_mil.evaluation.covariates import Combination
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.inference import Estimate
 from napari_jigsaw_mil.labels.readers import LabelReader
 from napari_jigsaw_mil.models.losses import Criterion
 from napari_jigsaw_mil.settings import Evaluation, Labelling
@@ -162,6 +164,15 @@ class Task(ABC):
         return []
 
     @abstractmethod
+    def adjusted_effects(
+        self, targets: np.ndarray, scores: np.ndarray, design: np.ndarray, folds: np.ndarray
+    ) -> dict[str, Estimate | None]:
+        """Return, by title, the effect of one standard deviation of the image's `scores`.
+
+        It is adjusted for the (n, d) ``design`` of the covariates. Each row is one patient.
+        """
+
+    @abstractmethod
     def errors(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return how wrong each bag's result is."""
 
@@ -242,12 +253,16 @@ class Target:
     """One thing that a model predicts. ``name`` is its column, or None for class folders.
 
     ``columns`` are all those that its labels were read from, by the option that names each.
+    ``calibration`` is that of the image alone. With covariates, ``combined`` weighs them and the
+    image, and ``clinical`` weighs them alone.
     """
 
     name: str | None
     task: Task
     calibration: Calibration
     columns: Mapping[str, str] = field(default_factory=dict)
+    combined: Combination | None = None
+    clinical: Combination | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"task": self.task.to_dict()}
@@ -256,11 +271,17 @@ class Target:
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Undo `to_dict` and JSON."""
         task = find_task(stored["task"]["kind"]).from_dict(stored["task"])
+        combinations = {
+            name: Combination.from_dict(stored[name], task.calibration_type)
+            for name in ("combined", "clinical")
+            if stored.get(name)
+        }
         return cls(
             name=stored["name"],
             task=task,
             calibration=task.calibration_type.from_dict(stored["calibration"]),
             columns=dict(stored.get("columns", {})),
+            **combinations,
         )
 
 

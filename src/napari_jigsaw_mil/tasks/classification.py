@@ -9,9 +9,10 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 from torch.nn.functional import cross_entropy
 
-from napari_jigsaw_mil.evaluation import plots
+from napari_jigsaw_mil.evaluation import inference, plots
 from napari_jigsaw_mil.evaluation.calibration import Calibration
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.inference import Estimate
 from napari_jigsaw_mil.evaluation.metrics import class_metrics
 from napari_jigsaw_mil.labels.classes import name_classes, names_settle_positive
 from napari_jigsaw_mil.settings import Evaluation, Labelling
@@ -124,6 +125,16 @@ class Classification(CategoricalTask):
     ) -> dict[str, np.ndarray]:
         outputs, scores = held_out.outputs[repeat], held_out.scores[repeat]
         return class_metrics(held_out.targets, outputs, scores, held_out.decisions[repeat], weights)
+
+    def adjusted_effects(
+        self, targets: np.ndarray, scores: np.ndarray, design: np.ndarray, folds: np.ndarray
+    ) -> dict[str, Estimate | None]:
+        return {
+            f"Odds ratio of {self.classes[c]}": inference.odds_ratio(
+                targets == c, inference.beside(scores[:, c], design)
+            )
+            for c in ([1] if self._is_binary else range(len(self.classes)))
+        }
 
     def errors(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return 1 - outputs[np.arange(len(targets)), targets]

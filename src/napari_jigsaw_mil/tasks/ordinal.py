@@ -16,9 +16,10 @@ from scipy.special import expit
 from torch import Tensor
 
 from napari_jigsaw_mil.errors import JigsawError
-from napari_jigsaw_mil.evaluation import plots
+from napari_jigsaw_mil.evaluation import inference, plots
 from napari_jigsaw_mil.evaluation.calibration import Calibration
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.inference import Estimate
 from napari_jigsaw_mil.evaluation.metrics import auc
 from napari_jigsaw_mil.labels.classes import class_key, name_classes
 from napari_jigsaw_mil.options import split_names
@@ -113,6 +114,12 @@ class Ordinal(CategoricalTask):
             "balanced_accuracy": ((shares * is_right) @ of_class / (shares @ of_class)).mean(1),
             "mae": shares @ np.abs(decisions - targets),
         }
+
+    def adjusted_effects(
+        self, targets: np.ndarray, scores: np.ndarray, design: np.ndarray, folds: np.ndarray
+    ) -> dict[str, Estimate | None]:
+        ratio = inference.cumulative_odds_ratio(targets, inference.beside(scores[:, 0], design))
+        return {"Odds ratio of a higher class": ratio}
 
     def errors(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return by how many classes each bag is expected to be off."""

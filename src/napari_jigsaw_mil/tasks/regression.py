@@ -7,9 +7,10 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from napari_jigsaw_mil.evaluation import plots
+from napari_jigsaw_mil.evaluation import inference, plots
 from napari_jigsaw_mil.evaluation.calibration import Calibration
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.inference import Estimate
 from napari_jigsaw_mil.evaluation.metrics import regression_metrics
 from napari_jigsaw_mil.labels.readers import NumberReader
 from napari_jigsaw_mil.settings import Evaluation, Labelling
@@ -73,6 +74,11 @@ class Regression(Task):
         self, held_out: HeldOutPredictions, repeat: int, weights: np.ndarray
     ) -> dict[str, np.ndarray]:
         return regression_metrics(held_out.targets, held_out.outputs[repeat, :, 0], weights)
+
+    def adjusted_effects(
+        self, targets: np.ndarray, scores: np.ndarray, design: np.ndarray, folds: np.ndarray
+    ) -> dict[str, Estimate | None]:
+        return {"Change": inference.coefficient(targets, inference.beside(scores[:, 0], design))}
 
     def errors(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return np.abs(outputs[:, 0] - targets)

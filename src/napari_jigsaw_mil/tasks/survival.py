@@ -11,7 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from napari_jigsaw_mil.errors import JigsawError
+from napari_jigsaw_mil.evaluation import inference
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
+from napari_jigsaw_mil.evaluation.inference import Estimate
 from napari_jigsaw_mil.evaluation.survival_metrics import KaplanMeier
 from napari_jigsaw_mil.labels.outcomes import outcome_label, time_and_event
 from napari_jigsaw_mil.labels.readers import OutcomeReader
@@ -129,6 +131,12 @@ class Survival(Task):
 
     def statistic_rows(self, metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
         return figures.statistic_rows(metrics)
+
+    def adjusted_effects(
+        self, targets: np.ndarray, scores: np.ndarray, design: np.ndarray, folds: np.ndarray
+    ) -> dict[str, Estimate | None]:
+        design = np.hstack([figures.standardised(scores, folds), design])
+        return {"Hazard ratio": inference.hazard_ratio(*unpack(targets), design, folds)}
 
     def errors(self, targets: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Return how far off survival is, summed over the horizons at which the state is known."""

@@ -51,7 +51,7 @@ def metrics(
 
 def statistics(held_out: HeldOutPredictions) -> dict[str, Any]:
     times, events = unpack(held_out.targets)
-    design = _standardised(held_out.scores[0], held_out.folds[0])
+    design = standardised(held_out.scores[0], held_out.folds[0])
     ratio = inference.hazard_ratio(times, events, design, held_out.folds[0])
     chi_square, p = _log_rank(held_out)
     return {
@@ -79,7 +79,7 @@ def follow_up_text(median: float | None) -> str:
     return "not reached" if median is None else f"{median:g}"
 
 
-def _standardised(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def standardised(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """Return (n, 1) scores in standard deviations within folds."""
     centred = scores.copy()
     for fold in np.unique(folds):

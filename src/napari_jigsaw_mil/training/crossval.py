@@ -107,9 +107,13 @@ def read_fold(experiment: Experiment, folder: Path, job: tuple[int, int]) -> Fol
 
 @dataclass(frozen=True)
 class Assessment:
-    """Every bag's held-out result, the model's calibration, and that of each fold."""
+    """Every bag's held-out result, the model's calibration, and that of each fold.
+
+    ``logits`` are (R, n, C), before calibration.
+    """
 
     held_out: HeldOutPredictions
+    logits: np.ndarray
     calibration: Calibration
     fold_calibrations: list[Calibration]
 
@@ -146,7 +150,7 @@ def assess(
         outputs=outputs,
         decisions=decisions,
     )
-    return Assessment(held_out, final, used)
+    return Assessment(held_out, logits, final, used)
 
 
 def fit_novelty(store: BagStore, folds: Folds) -> Novelty:

@@ -11,10 +11,12 @@ import torch
 from napari_jigsaw_mil.devices import on_device
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.evaluation.calibration import Calibration
+from napari_jigsaw_mil.evaluation.covariates import Covariate
 from napari_jigsaw_mil.evaluation.novelty import Novelty
 from napari_jigsaw_mil.features.bag import Bag, Provenance
 from napari_jigsaw_mil.features.signatures import Signature, Signatures
 from napari_jigsaw_mil.files import digest
+from napari_jigsaw_mil.inputs.discovery import Covariates
 from napari_jigsaw_mil.models.base import Architecture, Network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.progress import Progress
@@ -42,7 +44,9 @@ class Prediction:
         (N,), summing to 1.
     scores, contributions
         (N, C), centred across the classes of a classification.
-        ``logits = base + contributions.sum(0)``.
+        ``logits = base + contributions.sum(0)``. Covariates count in ``base``.
+    raw
+        (C,): the image's logits before calibration.
     """
 
     task: Task
@@ -51,6 +55,7 @@ class Prediction:
     decision: int
     uncertainty: float
     novelty: float
+    raw: np.ndarray = field(repr=False)
     logits: np.ndarray = field(repr=False)
     base: np.ndarray = field(repr=False)
     attention: np.ndarray = field(repr=False)
@@ -96,7 +101,8 @@ class Prediction:
 class Model:
     """The ensemble of a run's folds, with all that prediction needs.
 
-    ``training_slides`` is None in a file of format 1, which does not record them.
+    ``training_slides`` is None in a file of format 1, which does not record them. ``patient`` holds
+    the covariates that it has been `given`, and is not stored.
     """
 
     networks: tuple[Network, ...]
@@ -105,6 +111,7 @@ class Model:
     provenance: Provenance
     patient_bags: bool = False
     training_slides: Signatures | None = None
+    patient: Covariates | None = None
 
     def __repr__(self) -> str:
         answers = ", ".join(self.classes) or self.task.kind
@@ -126,7 +133,34 @@ class Model:
 
     @property
     def calibration(self) -> Calibration:
-        return self.target.calibration
+        """That of the image, together with the patient's covariates if any were given."""
+        combined = self.target.combined
+        return (
+            combined.given(self.patient) if combined and self.patient else self.target.calibration
+        )
+
+    @property
+    def covariates(self) -> tuple[Covariate, ...]:
+        """The clinical columns that it weighs beside the image."""
+        return self.target.combined.covariates if self.target.combined else ()
+
+    def given(self, values: Covariates) -> "Model":
+        """Return the model for a patient with these covariates, such as ``{"age": 61}``."""
+        known = {covariate.name: covariate for covariate in self.covariates}
+        if unknown := [name for name in values if name not in known]:
+            raise JigsawError(
+                f"The model has no covariate {unknown[0]!r}. It has: {', '.join(known) or 'none'}."
+            )
+        return replace(self, patient={n: known[n].checked(value) for n, value in values.items()})
+
+    def covariate_notes(self) -> list[str]:
+        """Say what the result lacks of the patient's covariates."""
+        if not self.covariates:
+            return []
+        if not self.patient:
+            names = ", ".join(covariate.name for covariate in self.covariates)
+            return [f"This result is from the image only, as no covariate is known ({names})."]
+        return [note for one in self.covariates for note in one.notes(self.patient.get(one.name))]
 
     @property
     def architecture(self) -> Architecture:
@@ -170,12 +204,21 @@ class Model:
             decision=decision,
             uncertainty=float(calibration.outputs(folds)[:, decision].std()),
             novelty=self.novelty.ratio(bag.descriptors().mean(0, dtype=float)),
+            raw=raw,
             logits=calibration.logits(raw),
             base=calibration.logits(base),
             attention=attention,
-            scores=calibration.logits(scores),
+            scores=self._tile_scores(scores, base),
             contributions=calibration.slope * contributions,
         )
+
+    def _tile_scores(self, scores: np.ndarray, base: np.ndarray) -> np.ndarray:
+        """Calibrate scores as for an average patient, or old age would turn every tile red."""
+        own, combined = self.calibration, self.target.combined
+        if not (combined and self.patient):
+            return own.logits(scores)
+        average, neutral = combined.given({}), self.task.neutral_score
+        return average.logits(scores) + neutral(own.logits(base)) - neutral(average.logits(base))
 
     @torch.no_grad()
     def _outputs(self, bag: Bag, progress: Progress | None) -> list[np.ndarray]:

@@ -135,6 +135,9 @@ def _restore_model(path: Path, tensors: Tensors, stored: dict[str, Any]) -> Mode
     outputs = model.calibration.outputs(np.zeros(architecture.outputs))
     if (model.task.n_logits, model.task.n_outputs) != (architecture.outputs, len(outputs)):
         raise ValueError("its classes do not fit its weights")
+    for combination in filter(None, (model.target.combined, model.target.clinical)):
+        if len(combination.given({}).intercept) != architecture.outputs:
+            raise ValueError("its covariates do not fit its weights")
     return model
 
 

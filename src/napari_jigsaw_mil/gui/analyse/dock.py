@@ -10,6 +10,7 @@ from napari_jigsaw_mil.gui import parts
 from napari_jigsaw_mil.gui.analyse.analysis_panel import AnalysisPanel
 from napari_jigsaw_mil.gui.analyse.area import AreaLayers
 from napari_jigsaw_mil.gui.analyse.area_tools import AreaTools
+from napari_jigsaw_mil.gui.analyse.covariate_fields import CovariateFields
 from napari_jigsaw_mil.gui.analyse.layer_slides import LayerSlide
 from napari_jigsaw_mil.gui.analyse.slide_selector import SlideSelector, SlideState
 from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
@@ -22,6 +23,7 @@ from napari_jigsaw_mil.settings import Predicting, Runtime
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.prediction.analysis import Analysis
+    from napari_jigsaw_mil.training.model import Model
 
 _SETTLE_MS = 700
 _NO_SCALE = {"slide_mpp": "", "training_mpp": "", "native": False}
@@ -36,6 +38,7 @@ class AnalyseDock(Dock):
         self.panel, self.area_tools = AnalysisPanel(self), AreaTools()
         self.form, self.hint = Form(self, "analyse"), parts.Text()
         self.note = parts.Text(style=parts.SMALL)
+        self.covariates = CovariateFields()
         self.scale = self.form.section(*_NO_SCALE)
         self.run_button = parts.button("Run", "Analyse the slide with the model.", self.run)
         model = self.form.path("model", MODEL_TIP, "r", "*.safetensors")
@@ -47,11 +50,13 @@ class AnalyseDock(Dock):
             self.status,
             self.hint,
             self.note,
+            self.covariates,
             self.panel,
             self.area_tools,
             parts.collapsible("Advanced", "Device, precision and cache.", advanced),
         )
         self.scale.hide()
+        self.covariates.edited.connect(self._on_covariates)
         self.selector.switched.connect(self._on_switch)
         self.selector.changed.connect(self._refresh)
         self.selector.closed.connect(self._on_close)
@@ -88,7 +93,8 @@ class AnalyseDock(Dock):
         state.answers = {name: self.form[name].value for name in _NO_SCALE}
         area = state.area.area() if state.area else None
         runtime, settings = Runtime.pick(options), Predicting.pick(options)
-        work = partial(LayerSlide.of(state.layer).analyse, choice.load, runtime, settings, area)
+        load = partial(_load_for_patient, choice, dict(state.covariates))
+        work = partial(LayerSlide.of(state.layer).analyse, load, runtime, settings, area)
         self._running = (state, choice)
         self.note.say("")
         self.status.start("Loading the model…", work, self._on_done)
@@ -96,6 +102,16 @@ class AnalyseDock(Dock):
     def _run_again(self) -> None:
         if self.state and self.state.overlay:
             self.run(self.state.choices[self.state.current])
+
+    def _on_covariates(self, texts: dict[str, str]) -> None:
+        self.guarded(partial(self._take_covariates, texts))()
+
+    def _take_covariates(self, texts: dict[str, str]) -> None:
+        if (state := self.state) and state.overlay and (analysis := state.overlay.analysis):
+            analysis.model.given({name: text for name, text in texts.items() if text})  # Checks.
+        if state:
+            state.covariates |= texts
+            self._run_again()
 
     def _on_event(self, event: object) -> None:
         if self._running is None or isinstance(event, Step):
@@ -156,6 +172,15 @@ class AnalyseDock(Dock):
         )
         self.area_tools.work_on(self.state.area if self.state else None)
         self.panel.present(self.state)
+        overlay = self.state.overlay if self.state else None
+        self.covariates.present(overlay.analysis.model if overlay and overlay.analysis else None)
+
+
+def _load_for_patient(choice: ModelChoice, texts: dict[str, str]) -> "Model":
+    """What the user has entered for a slide takes the place of what a table says."""
+    model = choice.load()
+    own = {c.name: texts[c.name] for c in model.covariates if c.name in texts}
+    return model.given({name: text for name, text in own.items() if text}) if own else model
 
 
 def _import_core(_progress: Progress) -> None:

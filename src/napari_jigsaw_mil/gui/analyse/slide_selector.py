@@ -26,6 +26,7 @@ class SlideState:
     current: str = ""
     area: AreaLayers | None = None
     answers: dict[str, Any] = field(default_factory=dict)
+    covariates: dict[str, str] = field(default_factory=dict)
 
     @property
     def overlay(self) -> Overlay | None:

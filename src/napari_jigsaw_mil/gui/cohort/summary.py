@@ -49,12 +49,12 @@ class Summary(QWidget):
 
 
 def _figures(metrics: dict[str, Any]) -> list[str]:
-    from napari_jigsaw_mil.export.report import metric_rows
+    from napari_jigsaw_mil.export.report import covariate_rows, metric_rows
 
     if not metrics:
         return []
     labels = f"the column “{metrics['target']}”" if metrics["target"] else "the class folders"
-    scores = [" ".join(row) for row in metric_rows(metrics)[:2]]
+    scores = [" ".join(row) for row in covariate_rows(metrics)[:4] or metric_rows(metrics)[:2]]
     return [f"{metrics['n_scored']:,} scored against {labels}:", *scores]
 
 

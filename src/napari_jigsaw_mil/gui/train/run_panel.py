@@ -64,13 +64,13 @@ class RunPanel(QWidget):
     def _show_run(self, index: int) -> None:
         if index < 0:
             return
-        from napari_jigsaw_mil.export.report import metric_rows, task_of
+        from napari_jigsaw_mil.export.report import covariate_rows, metric_rows, task_of
 
         run = self._run
         metrics = run.metrics
         title = f"{metrics['evaluated_on'].capitalize()}, with 95% intervals:"
         rows = [row for row in metric_rows(metrics) if not row[0].startswith(_IN_REPORT_ONLY)]
-        lines = ["  ".join(row) for row in rows]
+        lines = ["  ".join(row) for row in rows + covariate_rows(metrics)]
         self.metrics.say("\n".join([title, *lines]))
         cautions = list(metrics["cautions"])
         if left_out := list(run.record["left_out"]):
