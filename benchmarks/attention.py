@@ -60,7 +60,7 @@ def main(device: str) -> None:
         "Model | Predict, s | Dense | Ratio | Training step, s | Dense | Ratio | Logits differ by"
     )
     for name in MODELS:
-        if name.startswith("sa-"):
+        if name.startswith("sa-abmilp"):
             measure(name, device)
 
 

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 import psutil
 
+# On a busy machine, set this variable and give the benchmark one core.
+COUNTS_CPU_TIME = bool(os.environ.get("JIGSAW_MIL_CPU_TIME"))
+
 
 def real_data() -> Path:
     if not (folder := os.environ.get("JIGSAW_MIL_TEST_DATA")):
@@ -39,11 +42,11 @@ def header(line: str) -> None:
 
 
 def seconds(work: Callable[[], object], best_of: int = 1) -> float:
-    times = []
+    clock, times = time.process_time if COUNTS_CPU_TIME else time.perf_counter, []
     for _ in range(best_of):
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 

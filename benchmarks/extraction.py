@@ -18,7 +18,7 @@ import numpy as np
 import zarr
 
 import napari_jigsaw_mil as jm
-from benchmarks.common import alone, generated_slide, header, peak_gb, row, seconds
+from benchmarks.common import COUNTS_CPU_TIME, alone, generated_slide, header, peak_gb, row, seconds
 from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.encoders.encoder import Encoder, load_encoder
 from napari_jigsaw_mil.encoders.weights import make_recipe
@@ -98,7 +98,9 @@ class Peer:
 
     def best(self, small: Path) -> tuple[int, int]:
         on_cpu = self.device == "cpu"
-        settings = list(product((4, 16, 64) if on_cpu else (64, 256), (0, usable_cores())))
+        # Workers are other processes, whose CPU time would not be counted.
+        workers = (0,) if COUNTS_CPU_TIME else (0, usable_cores())
+        settings = list(product((4, 16, 64) if on_cpu else (64, 256), workers))
         self.rate(small, *settings[0])
         return max(settings, key=lambda setting: self.rate(small, *setting))
 
