@@ -57,6 +57,22 @@ def test_previews_masks_and_originals_that_were_converted_are_not_slides(tmp_pat
     assert take_inventory([tmp_path / "a.tif", tmp_path / "a_thumb.png"]).passed_over == {}
 
 
+def test_a_scan_that_is_called_macro_is_a_slide(tmp_path):
+    for name in ("a.tif", "a_macro.tif"):
+        write_tiff(tmp_path / name, tissue())
+    for name in ("b.h5", "b_macro.h5"):
+        write_bag(tmp_path / name, FEATURES)
+    for name in ("a-macro.jpg", "a_overview.tif"):
+        picture(tmp_path / name, (8, 6))
+    assert used(tmp_path) == ["a.tif", "a_macro.tif", "b.h5", "b_macro.h5"]
+
+
+def test_pictures_in_a_folder_called_patches_are_inputs_and_their_masks_are_not(tmp_path):
+    for name in ("patches/a.png", "patches/b.png", "masks/a.png", "other/b.png"):
+        picture(tmp_path / name)
+    assert used(tmp_path) == ["other/b.png", "patches/a.png", "patches/b.png"]
+
+
 def test_our_own_outputs_are_not_inputs(run, tmp_path):
     for number, name in enumerate(("normal/1.tif", "tumour/1.tif", "tumour/2.tif")):
         write_tiff(tmp_path / name, tissue(448, 224, number))

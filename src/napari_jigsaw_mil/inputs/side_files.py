@@ -56,12 +56,26 @@ def is_heatmap(path: Path) -> bool:
 
 def _side_folders(candidates: Sequence[FoundFile]) -> Reasons:
     """The whole folder goes, as it also holds previews of the slides that gave no features."""
-    inside = [found for found in candidates if found.path.parent.name.lower() in _SIDE_FOLDERS]
+    inside = [found for found in candidates if _is_in_side_folder(found)]
     elsewhere = {found.stem for found in set(candidates) - set(inside)}
     folders = {f.path.parent for f in inside if f.stem.removesuffix("_patches") in elsewhere}
     for found in inside:
         if found.path.parent in folders:
             yield found.path, "Its folder holds another tool's previews or tile positions."
+
+
+def _is_in_side_folder(found: FoundFile) -> bool:
+    """Other tools keep positions in ``patches``. Pictures there are the user's own images."""
+    folder = found.path.parent.name.lower()
+    return folder in _SIDE_FOLDERS and not (folder == "patches" and found.is_picture)
+
+
+def _is_named_for(found: FoundFile, word: str, namesakes: Sequence[FoundFile]) -> bool:
+    """A scan too may be called ``macro`` or ``overview``, as one of a macrometastasis is."""
+    if not namesakes or word not in {"macro", "overview"} or found.is_picture:
+        return bool(namesakes)
+    is_small = any(found.bytes * PREVIEW_FACTOR < other.bytes for other in namesakes)
+    return is_small and found.kind != "features"
 
 
 def _companions(candidates: Sequence[FoundFile]) -> Reasons:
@@ -72,7 +86,8 @@ def _companions(candidates: Sequence[FoundFile]) -> Reasons:
         slides = [other for other in beside if other.kind == "slide" and not other.is_picture]
         stored = [other.path.name for other in stems[found.stem] if other.kind == "features"]
         twins = (path.parent, path.parent.parent / "h5_files")
-        if (base := _SIDE_NAME.fullmatch(found.stem)) and base[1] in stems:
+        base = _SIDE_NAME.fullmatch(found.stem)
+        if base and _is_named_for(found, base[2], stems.get(base[1], [])):
             yield path, f"It is named as the {base[2]} of {stems[base[1]][0].path.name}."
         elif suffix == ".pt" and any(twin / f"{path.stem}.h5" in paths for twin in twins):
             yield path, f"{path.stem}.h5 holds the same features, with their positions."

@@ -19,7 +19,10 @@ from napari_jigsaw_mil.tables.table import normalise_text
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME
 
-SAME_PATIENT = "The model was trained on a patient of this id, so the result is no test of it."
+SAME_PATIENT = (
+    "The model was trained on a patient of this id, so the result is no test of it. If this is "
+    "another patient, change the id, or give a copy of the model file from outside its folder."
+)
 
 
 def run_of(model: StrPath | Model | Run) -> Run | None:
