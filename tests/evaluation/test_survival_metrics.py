@@ -105,9 +105,9 @@ def test_the_loss_is_that_of_logistic_regression_on_each_bin_entered():
 
 
 @pytest.mark.parametrize(
-    ("column", "scale", "horizons"),
-    [("OS_Days", 100, (365, 1095, 1825)), ("months", 1, (12,)), ("t", 1.01, (2, 4, 8.1))],
+    ("unit", "scale", "horizons"),
+    [("days", 100, (365, 1095, 1825)), ("months", 1, (12,)), ("", 1.01, (2, 4, 8.1))],
 )
-def test_horizons_are_years_that_the_follow_up_reaches_or_round_times(column, scale, horizons):
+def test_horizons_are_years_that_the_follow_up_reaches_or_round_times(unit, scale, horizons):
     times, events, _ = patients(400)
-    assert usual_horizons(column, scale * times, events) == horizons
+    assert usual_horizons(unit, scale * times, events) == horizons

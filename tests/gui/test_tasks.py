@@ -52,3 +52,7 @@ def test_train_review_analyse_and_export(ui, kind, tmp_path, monkeypatch):
     jm.predict(run, SAMPLES / "new", tmp_path / "api.csv")
     exported, expected = (read_csv(tmp_path / name) for name in ("dock.csv", "api.csv"))
     pd.testing.assert_frame_equal(exported[list(expected)], expected)
+    assert cohort.patients_button.isVisible() == task.pools_patients
+    if task.pools_patients:
+        ui.press(cohort.patients_button)
+        assert read_csv(tmp_path / "dock.csv")["n_slides"].tolist() == [1, 1]

@@ -74,11 +74,15 @@ def test_an_external_cohort_is_scored_by_the_models_columns_or_by_others(trained
     table, new = read_csv(folder / "new" / "t.csv"), folder / "new"
     usual = jm.predict(trained, new, labels=new / "t.csv")
     assert {"risk", "risk_group", "survival_12"} <= set(usual)
-    renamed = table.assign(fu=table.pop("months"), lost=~table.pop("died"))
+    renamed = table.assign(
+        days=30 * table["months"], fu=table.pop("months"), lost=~table.pop("died")
+    )
     renamed.to_csv(other := folder / "other.csv", index=False)
     arguments = ("predict", trained.folder, new, "--labels", other, "--out", folder / "p.csv")
     status, text = cli(*arguments)
     assert status == 2 and "Give --time" in text
+    status, text = cli(*arguments, "--time", "days", "--censored", "lost")
+    assert status == 2 and "trained on months" in text
     status, text = cli(*arguments, "--time", "fu", "--censored", "lost")
     assert status == 0 and "Log-rank p" in text
     metrics = json.loads((folder / "p.metrics.json").read_text("utf-8"))

@@ -59,6 +59,13 @@ class Predicted:
         return slide_row(self.model, self.result)
 
 
+@dataclass(frozen=True)
+class PredictedPatients:
+    """An event: the patients of a batch have been scored."""
+
+    table: pd.DataFrame
+
+
 def ready_model(model: StrPath | Model | Run, runtime: Runtime) -> Model:
     """Return a model on the device that the settings ask for."""
     model = model.folder if isinstance(model, Run) else model
@@ -170,16 +177,19 @@ def predict(
     patients = []
     if settings.patients or loaded.patient_bags:
         patients = patient_results(loaded, sources, slides, bag_of, progress)
-    if loaded.patient_bags and not settings.patients:
+    by_patient = patient_table(loaded, patients) if patients else None
+    if by_patient is not None:
+        progress.show(PredictedPatients(by_patient))
+    if loaded.patient_bags and not settings.patients and len(patients) < len(slides):
         progress.note(
-            "This model was trained on a bag per patient: --patients FILE writes those predictions."
+            "This model was trained on a bag per patient: --patients saves those predictions."
         )
     table, scored = slide_table(loaded, slides), patients if loaded.patient_bags else slides
     if metrics := score_cohort(loaded, scored, labelled.target):
         table.attrs["metrics"] = metrics
     for note in overlap_notes(loaded, run, scored, is_scored=metrics is not None):
         progress.note(note)
-    outputs.write(table, patient_table(loaded, patients) if patients else None, metrics)
+    outputs.write(table, by_patient, metrics)
     return table
 
 

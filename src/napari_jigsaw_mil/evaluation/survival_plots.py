@@ -15,7 +15,7 @@ _SHARES = (0, 0.5, 1)
 
 
 def risk_groups(
-    axes: Axes, times: np.ndarray, events: np.ndarray, groups: Mapping[str, np.ndarray], title: str
+    axes: Axes, times: np.ndarray, events: np.ndarray, groups: Mapping[str, np.ndarray]
 ) -> None:
     """Draw each group's Kaplan–Meier curve, and below them the numbers at risk."""
     ticks = [t for t in MaxNLocator(4).tick_values(0, times.max()) if 0 <= t <= times.max()]
@@ -31,7 +31,7 @@ def risk_groups(
             axes.plot(lost, curve.survival_at(lost)[0], "|", color=colour, ms=4, mew=0.6)
     axes.axhline(-0.04, color="grey", lw=0.6)
     axes.set_yticks([*_SHARES, *rows], [*(f"{share:g}" for share in _SHARES), *groups])
-    axes.set(title=title, xlabel="Time, with the numbers at risk", ylabel="Survival", xticks=ticks)
+    axes.set(ylabel="Survival", xticks=ticks)
     axes.set(ylim=(rows[-1] - 0.08, 1.03), xlim=(-0.07 * times.max(), 1.05 * times.max()))
     axes.legend(frameon=False, fontsize="small", loc="upper right")
 
@@ -62,5 +62,5 @@ def patient_curve(
     """Draw a patient's predicted survival against that of the training cohort."""
     axes.plot(times, patient, color=COLOURS[1], lw=2, label="This patient")
     axes.plot(times, cohort, "--", color=COLOURS[4], label="Training cohort")
-    axes.set(title="Predicted survival", xlabel="Time", ylim=(0, 1.03), xlim=(0, None))
+    axes.set(ylim=(0, 1.03), xlim=(0, None))
     axes.legend(frameon=False, fontsize="small")

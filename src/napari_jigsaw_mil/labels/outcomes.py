@@ -30,6 +30,22 @@ _STATES = {
 }
 
 
+def time_unit(column: str) -> str:
+    """Return the unit that a column's name gives, such as ``days``, or else empty text."""
+    found = re.findall("day|week|month|year", column.casefold())
+    return f"{found[-1]}s" if found else ""
+
+
+def refuse_other_unit(column: str, of_model: str) -> None:
+    """Refuse times whose column names another unit than that which a model was trained on."""
+    own, needed = time_unit(column), time_unit(of_model)
+    if own and needed and own != needed:
+        raise JigsawError(
+            f"The column {column!r} seems to be in {own}, but the model was trained on {needed}. "
+            f"Give --time a column in {needed}."
+        )
+
+
 def outcome_label(time: float, event: bool) -> str:
     return f"{time:.12g}{'' if event else '+'}"
 

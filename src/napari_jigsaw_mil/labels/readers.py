@@ -156,6 +156,7 @@ class OutcomeReader(LabelReader):
         if "time" not in names:
             ask_time(match.table, free, search.model_target, is_needed=bool(given))
             return {}
+        outcomes.refuse_other_unit(names["time"], search.model_target or "")
         if len(names) == 1:
             raise outcomes.ask_event(match.table, free)
         return {option: joined.holder(name, option) for option, name in names.items()}

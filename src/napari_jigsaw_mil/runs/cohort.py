@@ -48,10 +48,11 @@ def few_patients(task: Task, targets: np.ndarray, patients: np.ndarray) -> list[
     name, fewest = min(counts.items(), key=lambda item: item[1], default=("", 20))
     if fewest >= 20:
         return []
+    count = f"{fewest} patient{'' if fewest == 1 else 's'}"
     which = "" if needed[name].all() else f" in {'the smallest class' if task.classes else name}"
     return [
         Caution(
-            f"With only {fewest} patients{which}, the estimate is worth little: other "
+            f"With only {count}{which}, the estimate is worth little: other "
             "patients could give very different figures, even outside the intervals."
         )
     ]

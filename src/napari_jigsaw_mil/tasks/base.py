@@ -5,6 +5,7 @@ A bag's *label* is what the user wrote, and its *target* is that as a number. A 
 """
 
 import importlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
@@ -67,11 +68,14 @@ class Task(ABC):
     takes_votes: ClassVar[bool] = False
     #: Whether a patient's slides always form one bag.
     pools_patients: ClassVar[bool] = False
+    #: The default of ``--feature-dropout``.
+    feature_dropout: ClassVar[float] = 0.25
     #: The metric that ranks models.
     headline: ClassVar[str]
     #: The report's plots, of which the Train dock shows the first.
     plots: ClassVar[tuple[Plot, ...]]
-    #: Plots of one result, for the Analyse dock. They take ``axes``, ``outputs``, ``calibration``.
+    #: Plots of one result, for the Analyse dock. They take ``axes``, ``task``, ``outputs`` and
+    #: ``calibration``.
     result_plots: ClassVar[tuple[Plot, ...]] = ()
     #: What a colour bar says of tile scores.
     score_unit: ClassVar[str]
@@ -239,12 +243,13 @@ class Task(ABC):
 
     def summary(self) -> dict[str, Any]:
         """Return what ``metrics.json`` records of it."""
-        return {"task": self.kind} | {name: list(value) for name, value in asdict(self).items()}
+        return {"task": self.kind, **json.loads(json.dumps(asdict(self)))}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Undo `to_dict` or `summary`, and JSON. Every field of a task is a tuple."""
-        values = {entry.name: tuple(stored[entry.name]) for entry in fields(cls)}
+        """Undo `to_dict` or `summary`, and JSON."""
+        values = {entry.name: stored[entry.name] for entry in fields(cls)}
+        values |= {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
         return cls(**values | {"classes": tuple(map(str, stored["classes"]))})
 
 

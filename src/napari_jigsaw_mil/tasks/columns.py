@@ -37,7 +37,9 @@ class Strength(NamedTuple):
 def strength_of(row: Mapping[str, Any]) -> Strength | None:
     """Return the number to show beside the prediction in a row of results, if it has one."""
     if RISK in row:
-        return Strength(row[RISK], "Risk", "The log hazard ratio against the median patient.")
+        return Strength(
+            round(row[RISK], 2), "Risk", "The log hazard ratio against the median patient."
+        )
     if (column := probability_column(str(row.get(PREDICTION)))) in row:
         return Strength(row[column], "Prob.", "The probability of the predicted class.")
     return None

@@ -1,14 +1,13 @@
 """The times at which survival is reported."""
 
 import math
-import re
 
 import numpy as np
 
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.options import split_names
 
-_YEAR_IN = {"day": 365, "week": 52, "month": 12, "year": 1}
+_YEAR_IN = {"days": 365, "weeks": 52, "months": 12, "years": 1}
 _YEARS = (1, 3, 5)
 # The share of patients that must be followed past a time for it to be reported unasked.
 _STILL_FOLLOWED = 0.05
@@ -28,11 +27,11 @@ def given_horizons(text: str, times: np.ndarray) -> tuple[float, ...]:
     return tuple(horizons)
 
 
-def usual_horizons(column: str, times: np.ndarray, events: np.ndarray) -> tuple[float, ...]:
+def usual_horizons(unit: str, times: np.ndarray, events: np.ndarray) -> tuple[float, ...]:
     """Return 1, 3 and 5 years if the unit is known and the times reach, or else round times."""
     first, last = times[events].min(), np.quantile(times, 1 - _STILL_FOLLOWED)
-    if unit := re.search("|".join(_YEAR_IN), column.casefold()):
-        in_years = [float(years * _YEAR_IN[unit[0]]) for years in _YEARS]
+    if unit:
+        in_years = [float(years * _YEAR_IN[unit]) for years in _YEARS]
         if usable := tuple(time for time in in_years if first <= time < last):
             return usable
     quartiles = np.quantile(times[events], [0.25, 0.5, 0.75])

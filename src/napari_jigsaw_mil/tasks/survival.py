@@ -15,7 +15,7 @@ from napari_jigsaw_mil.evaluation import inference
 from napari_jigsaw_mil.evaluation.held_out import HeldOutPredictions
 from napari_jigsaw_mil.evaluation.inference import Estimate
 from napari_jigsaw_mil.evaluation.survival_metrics import KaplanMeier
-from napari_jigsaw_mil.labels.outcomes import outcome_label, time_and_event
+from napari_jigsaw_mil.labels.outcomes import outcome_label, time_and_event, time_unit
 from napari_jigsaw_mil.labels.readers import OutcomeReader
 from napari_jigsaw_mil.settings import Evaluation, Labelling
 from napari_jigsaw_mil.tasks import survival_figures as figures
@@ -35,18 +35,21 @@ _MOST_TIME_STRATA = 3
 
 @dataclass(frozen=True)
 class Survival(Task):
-    """``horizons`` are the times at which survival is reported."""
+    """``horizons`` are the times at which survival is reported. ``time_unit`` may be empty."""
 
     kind = "survival"
     reader = OutcomeReader()
     calibration_type = HazardCalibration
     pools_patients = True
+    # An outcome says little of a slide, so a network soon learns its patients by heart.
+    feature_dropout = 0.75
     headline = "c_index"
     plots = (figures.plot_risk_groups, figures.plot_calibration)
     result_plots = (figures.plot_patient,)
     score_unit = "Log hazard ratio: blue for lower risk, red for higher"
 
     horizons: tuple[float, ...] = ()
+    time_unit: str = ""
 
     @classmethod
     def for_labels(
@@ -60,9 +63,10 @@ class Survival(Task):
             )
         if times.min() == times.max():
             raise JigsawError(f"Every patient has the time {times[0]:g}. Check --time.")
+        unit = time_unit(labelling.time or "")
         if evaluation.horizons:
-            return cls(horizons=given_horizons(evaluation.horizons, times))
-        return cls(horizons=usual_horizons(labelling.time or "", times, events))
+            return cls(horizons=given_horizons(evaluation.horizons, times), time_unit=unit)
+        return cls(horizons=usual_horizons(unit, times, events), time_unit=unit)
 
     def encode(self, labels: Sequence[Label]) -> np.ndarray:
         return np.array([time_and_event(str(label)) for label in labels], float)
@@ -79,11 +83,13 @@ class Survival(Task):
 
     def describe_targets(self, targets: np.ndarray) -> list[str]:
         times, events = unpack(targets)
-        median = figures.follow_up_text(KaplanMeier.fit(times, events).median_follow_up())
+        median = figures.time_text(
+            KaplanMeier.fit(times, events).median_follow_up(), self.time_unit
+        )
         return [f"{events.sum()} events in {len(times)} patients. Median follow-up: {median}."]
 
     def notes(self, evaluation: Evaluation) -> list[str]:
-        horizons = ", ".join(f"{horizon:g}" for horizon in self.horizons)
+        horizons = ", ".join(figures.time_text(time, self.time_unit) for time in self.horizons)
         return [f"A patient's slides form one bag. Survival is reported at {horizons}."]
 
     def strata(self, targets: np.ndarray, folds: int) -> np.ndarray:
@@ -112,7 +118,7 @@ class Survival(Task):
     @property
     def metric_titles(self) -> dict[str, str]:
         return {"c_index": "C-index"} | {
-            f"{name}_{horizon:g}": f"{title} at {horizon:g}"
+            f"{name}_{horizon:g}": f"{title} at {figures.time_text(horizon, self.time_unit)}"
             for name, title in figures.AT_HORIZONS.items()
             for horizon in self.horizons
         }
@@ -130,7 +136,7 @@ class Survival(Task):
         return figures.statistics(held_out)
 
     def statistic_rows(self, metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
-        return figures.statistic_rows(metrics)
+        return figures.statistic_rows(metrics, self.time_unit)
 
     def adjusted_effects(
         self, targets: np.ndarray, scores: np.ndarray, design: np.ndarray, folds: np.ndarray
@@ -170,7 +176,7 @@ class Survival(Task):
     def describe(self, outputs: np.ndarray, decision: int, uncertainty: float) -> str:
         margin = f" ± {uncertainty:.2f}" if uncertainty else ""
         group = _group_names(outputs[None])[0]
-        return f"{group} risk, {outputs[0]:+z.2f}{margin} (hazard ratio {np.exp(outputs[0]):.2f})"
+        return f"{group} risk, {outputs[0]:+z.2f}{margin}"
 
     @property
     def map_names(self) -> tuple[str, ...]:

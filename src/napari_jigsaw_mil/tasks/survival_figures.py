@@ -64,19 +64,21 @@ def statistics(held_out: HeldOutPredictions) -> dict[str, Any]:
     }
 
 
-def statistic_rows(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
+def statistic_rows(metrics: Mapping[str, Any], unit: str) -> list[tuple[str, str]]:
     ratio = estimate_text(metrics["hazard_ratio"], metrics["hazard_ratio_interval"])
     p = metrics["log_rank_p"]
     return [
         ("Hazard ratio per SD of risk", ratio),
         ("Log-rank p", "not defined" if p is None else p_text(p).removeprefix("= ")),
         ("Events", str(metrics["events"])),
-        ("Median follow-up", follow_up_text(metrics["median_follow_up"])),
+        ("Median follow-up", time_text(metrics["median_follow_up"], unit)),
     ]
 
 
-def follow_up_text(median: float | None) -> str:
-    return "not reached" if median is None else f"{median:g}"
+def time_text(time: float | None, unit: str) -> str:
+    if time is None:
+        return "not reached"
+    return f"{time:g} {unit.removesuffix('s') if time == 1 else unit}".strip()
 
 
 def standardised(scores: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -101,11 +103,13 @@ def _log_rank(held_out: HeldOutPredictions) -> tuple[float | None, float | None]
     return chi_square, float(chdtrc(1, chi_square / 2 if np.ptp(folds) else chi_square))
 
 
-def plot_risk_groups(axes: Axes, held_out: HeldOutPredictions) -> None:
+def plot_risk_groups(axes: Axes, held_out: Any) -> None:
     is_high, p = held_out.outputs[0, :, 0] > 0, _log_rank(held_out)[1]
     title = "Risk groups" if p is None else f"Risk groups: log-rank p {p_text(p)}"
     groups = {"low": ~is_high, "high": is_high}
-    survival_plots.risk_groups(axes, *unpack(held_out.targets), groups, title)
+    survival_plots.risk_groups(axes, *unpack(held_out.targets), groups)
+    time = held_out.task.time_unit.capitalize() or "Time"
+    axes.set(title=title, xlabel=f"{time}, with the numbers at risk")
 
 
 def plot_calibration(axes: Axes, held_out: Any) -> None:
@@ -113,6 +117,10 @@ def plot_calibration(axes: Axes, held_out: Any) -> None:
     survival_plots.calibration(axes, *unpack(held_out.targets), predicted, horizons)
 
 
-def plot_patient(axes: Axes, outputs: np.ndarray, calibration: HazardCalibration) -> None:
+def plot_patient(
+    axes: Axes, task: Any, outputs: np.ndarray, calibration: HazardCalibration
+) -> None:
     curve = calibration.curve(outputs[0])
     survival_plots.patient_curve(axes, calibration.times, curve, calibration.cohort)
+    title = f"Survival: hazard ratio {np.exp(outputs[0]):.2f}"
+    axes.set(title=title, xlabel=task.time_unit.capitalize() or "Time")

@@ -17,7 +17,7 @@ from napari_jigsaw_mil.gui.analyse.overlay import PARTNERS, Overlay
 from napari_jigsaw_mil.gui.jobs import Job
 from napari_jigsaw_mil.gui.parts import pixmap, tooltip
 
-THUMBNAIL_PX = 40
+THUMBNAIL_PX = 37
 
 
 class Gallery(QWidget):

@@ -20,5 +20,5 @@ class ResultChart(Chart):
         self._shown = prediction
         self.wipe()
         if prediction and prediction.task.result_plots:
-            plot, outputs = prediction.task.result_plots[0], prediction.outputs
-            self.plot(partial(plot, outputs=outputs, calibration=prediction.calibration))
+            result = {"outputs": prediction.outputs, "calibration": prediction.calibration}
+            self.plot(partial(prediction.task.result_plots[0], task=prediction.task, **result))

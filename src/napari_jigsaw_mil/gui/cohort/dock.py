@@ -45,6 +45,7 @@ class CohortDock(Dock):
         self._model: ModelChoice | None = None
         self._options: dict[str, Any] = {}
         self._read: list[Path] = []
+        self._patients: Any = None
         self._build()
         self.status.job.happened.connect(self._on_event)
         self.opener.failed.connect(self.status.fail)
@@ -75,6 +76,10 @@ class CohortDock(Dock):
         self.export_button = button(
             "Export CSV…", "Save the table with your reviews.", self.guarded(self._export)
         )
+        self.patients_button = button(
+            "Patients…", "Save a row per patient.", self.guarded(self._export_patients)
+        )
+        self.patients_button.hide()
         self.fill(
             parts.labelled(
                 ("Slides", form.path("folder", "The folder of slides, searched recursively.", "d")),
@@ -90,7 +95,7 @@ class CohortDock(Dock):
             self.summary,
             self.table,
             self.verdict,
-            self.export_button,
+            parts.row(self.export_button, self.patients_button),
             stretch=self.table,
         )
 
@@ -134,6 +139,7 @@ class CohortDock(Dock):
     def _reset(self, model: ModelChoice, options: dict[str, Any]) -> Reviews:
         self.reviews, self._model, self._options = Reviews.of(model.file), model, options
         self.table.empty()
+        self.patients_button.hide()
         self.summary.reset()
         self.question.withdraw()
         return self.reviews
@@ -143,13 +149,16 @@ class CohortDock(Dock):
             self.status.message.say("")
 
     def _on_event(self, event: object) -> None:
-        from napari_jigsaw_mil.commands.predict import Predicted
+        from napari_jigsaw_mil.commands.predict import Predicted, PredictedPatients
 
         match event:
             case Note(text) if self.table.rowCount():  # Late ones qualify the results.
                 self.summary.caution(text)
             case Note(text):
                 self.summary.note(text)
+            case PredictedPatients(table):
+                self._patients = table
+                self.patients_button.show()
             case Predicted() if self._model and self.reviews:
                 self._add([Entry(event.source, event.row, self._model, self.reviews)])
 
@@ -234,6 +243,14 @@ class CohortDock(Dock):
         if self.reviews and (path := parts.ask_csv(self, "predictions.csv")):
             self.refuse_inputs([path])
             self.reviews.export([(entry.source, entry.row) for entry in self.table.entries()], path)
+            self.status.message.say(f"Saved {path}")
+
+    def _export_patients(self) -> None:
+        from napari_jigsaw_mil.export.tables import write_csv
+
+        if path := parts.ask_csv(self, "patients.csv"):
+            self.refuse_inputs([path])
+            write_csv(self._patients, path, overwrite=True)
             self.status.message.say(f"Saved {path}")
 
 

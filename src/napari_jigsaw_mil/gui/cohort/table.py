@@ -15,7 +15,7 @@ from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.review.verdicts import Judged, Reviews
 from napari_jigsaw_mil.tasks.columns import PREDICTION, strength_of
 
-_WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 44, "Label": 54, "Review": 60, "Note": 400}
+_WIDTHS_PX = {"Slide": 84, "Predicted": 66, "Prob.": 48, "Label": 50, "Review": 60, "Note": 400}
 _TRAINED_ON = QColor(230, 159, 0, 60)
 _ENTRY = Qt.ItemDataRole.UserRole
 
