@@ -13,13 +13,14 @@ class ModelEntry:
     """A network, named as ``module:Class`` within the ``models`` package.
 
     ``options`` are keywords of its constructor. Model files hold the entry's name alone, so other
-    options need another name.
+    options need another name. ``learning_rate`` is its default: docs/accuracy.md has the search.
     """
 
     network: str
     summary: str
     options: Mapping[str, Any] = field(default_factory=dict)
     compare_only: bool = False
+    learning_rate: float = 1e-3
 
 
 def _sa_abmilp(kernel: str) -> ModelEntry:
@@ -35,8 +36,11 @@ def _dtfd(distil: str, summary: str) -> ModelEntry:
 
 
 MODELS = {
-    "jigsaw-cnn": ModelEntry("jigsaw:JigsawCnn", "Convolutions over neighbouring tiles"),
-    "jigsaw-transformer": ModelEntry("jigsaw:JigsawTransformer", "Attention with tile positions"),
+    "jigsaw-sa": ModelEntry("jigsaw_sa:JigsawSa", "Neighbouring tiles, then self-attention"),
+    "jigsaw-cnn": ModelEntry("jigsaw_cnn:JigsawCnn", "Convolutions over neighbouring tiles"),
+    "jigsaw-transformer": ModelEntry(
+        "jigsaw_transformer:JigsawTransformer", "Attention with tile positions"
+    ),
     "sa-abmilp": _sa_abmilp("dot"),
     "sa-abmilp-rbf": _sa_abmilp("rbf"),
     "sa-abmilp-inverse-quadratic": _sa_abmilp("inverse-quadratic"),

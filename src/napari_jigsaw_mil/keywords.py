@@ -53,8 +53,9 @@ class _ForTrainCompare(TypedDict, total=False):
     covariates: str | Sequence[str | int] | None
     patient_bags: bool
     epochs: int | None
-    learning_rate: float
+    learning_rate: float | None
     context_rate: float | None
+    initialisation: str
     weight_decay: float
     width: int
     feature_dropout: float

@@ -159,18 +159,28 @@ class Evaluation(Options):
 class Training(Options):
     """Model and training"""
 
-    model: str = option("jigsaw-cnn", "Network that combines a slide's tiles.", choices=MODELS)
+    model: str = option("jigsaw-sa", "Network that combines a slide's tiles.", choices=MODELS)
     epochs: int | None = option(
         None,
         "Passes over the training slides. Default: 15, falling to 8 for large cohorts.",
         within=(1, 10_000),
     )
-    learning_rate: float = option(1e-3, "Peak learning rate of AdamW.", within=(1e-6, 1))
+    learning_rate: float | None = option(
+        1e-3,
+        "Peak learning rate of AdamW. Default: 0.001, or the rate chosen for a comparator.",
+        within=(1e-6, 1),
+    )
     context_rate: float | None = option(
         None,
-        "Share of the learning rate for the layers that mix tiles. Default: 0.5 for jigsaw (0.03 "
-        "without tile positions), 0.1 for SA-AbMILP.",
+        "Share of the learning rate for the layers that mix tiles. Default: 3 for self-attention, "
+        "and 0.5 for convolutions (0.03 without tile positions).",
         within=(1e-6, 10),
+    )
+    initialisation: str = option(
+        "tuned",
+        "Self-attention starts where it can learn, and on a slide's unusual tiles; or as in the "
+        "paper, with γ = 0 and the pooling's learning rate.",
+        choices=("tuned", "paper"),
     )
     weight_decay: float = option(0.05, "Weight decay of AdamW.", within=(0, 10))
     width: int = option(128, "Channels of a tile's representation.", within=(8, 2048))
@@ -178,8 +188,8 @@ class Training(Options):
         0.25, "Share of feature values hidden at each training step.", within=(0, 0.9)
     )
     max_tiles: int = option(
-        8192,
-        "Most tiles of one bag in a training step. Prediction always uses all.",
+        2048,
+        "Most tiles of one bag in a training step, drawn in patches. Prediction always uses all.",
         within=(1, 10**6),
     )
     jigsaw_lambda: float = option(
@@ -187,8 +197,8 @@ class Training(Options):
     )
     tile_loss: float = option(
         1.0,
-        "Weight of a loss on attended tiles' scores against its slide's label; 0 is the papers' "
-        "objective.",
+        "Weight of a loss on attended tiles' scores against their slide's label. 0 also drops our "
+        "penalties on self-attention, and leaves the papers' objective.",
         within=(0, 100),
     )
     layout: str = option(

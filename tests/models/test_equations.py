@@ -11,14 +11,14 @@ from support import supervision
 from torch.nn.functional import conv2d, cross_entropy, gelu
 
 from napari_jigsaw_mil.catalogue import MODELS
-from napari_jigsaw_mil.models import blockwise_attention, kernels, operations
+from napari_jigsaw_mil.models import blockwise_attention, kernels, losses, operations
 from napari_jigsaw_mil.models.base import Architecture, build_network
 from napari_jigsaw_mil.models.batch import Batch
 from napari_jigsaw_mil.settings import Training
 
 OURS = [name for name, entry in MODELS.items() if not entry.compare_only]
 SELF_ATTENTION = [name for name in OURS if name.startswith("sa-")]
-JIGSAW = ["jigsaw-cnn", "jigsaw-transformer"]
+JIGSAW = ["jigsaw-sa", "jigsaw-cnn", "jigsaw-transformer"]
 POOLING = ["abmilp", "instance-max", "instance-mean", "embedding-max", "embedding-mean"]
 WITH_EQUATIONS = [*SELF_ATTENTION, *JIGSAW, *POOLING]
 close = torch.testing.assert_close
@@ -70,8 +70,8 @@ def norm(h):
 
 
 def beta(net, h):
-    q, k = net.query(h)[:, None], net.key(h)[None]
-    alpha = net.kernel.alpha
+    q, k = net.attend.query(h)[:, None], net.attend.key(h)[None]
+    alpha = net.attend.kernel.alpha
 
     def length(v):
         return (v.square().sum(-1) + kernels.EPSILON).sqrt()
@@ -82,7 +82,14 @@ def beta(net, h):
         "inverse-quadratic": 1 / (alpha * (q - k).square().sum(-1) + 1),
         "laplace": -(q - k).abs().sum(-1),
         "module": length(q - k) ** alpha - length(q) ** alpha - length(k) ** alpha,
-    }[MODELS[net.architecture.name].options["kernel"]].softmax(1)
+    }[MODELS[net.architecture.name].options.get("kernel", "dot")].softmax(1)
+
+
+def attended(net, h):
+    """Return ĥ, where the network has SA-AbMILP's self-attention."""
+    if not hasattr(net, "attend"):
+        return h
+    return h + net.attend.gamma * beta(net, h) @ net.attend.value(h)
 
 
 def depthwise(h, kernel, places):
@@ -102,7 +109,7 @@ def landmark_attention(layer, h):
 def jigsaw(net, x, cells):
     """Return f(X) and, for the Transformer, its last attention."""
     h, places = embed(net, x), tuple(torch.tensor(cells[:, 1:].T))
-    if net.architecture.name == "jigsaw-cnn":
+    if net.architecture.name != "jigsaw-transformer":
         for block in net.blocks:
             h = h + block.pointwise(gelu(depthwise(norm(h), block.kernel, places) + block.bias))
         return norm(h), None
@@ -114,10 +121,7 @@ def jigsaw(net, x, cells):
 
 def plain_logits(net, batch):
     name, h = net.architecture.name, embed(net, batch.features)
-    if name in SELF_ATTENTION:
-        h = h + net.gamma * beta(net, h) @ net.value(h)
-    elif name in JIGSAW:
-        h = jigsaw(net, batch.features, batch.cells[0])[0]
+    h = attended(net, jigsaw(net, batch.features, batch.cells[0])[0] if name in JIGSAW else h)
     plain = {
         "instance-max": lambda: net.classifier(h).amax(0),
         "instance-mean": lambda: net.classifier(h).mean(0),
@@ -175,7 +179,7 @@ def test_bags_in_one_batch_do_not_touch(name):
 def test_duplicate_tiles_give_finite_gradients(name):
     net = network(name).float().train()
     if name in SELF_ATTENTION:
-        net.key.weight.data = net.query.weight.data.clone()
+        net.attend.key.weight.data = net.attend.query.weight.data.clone()
     batch = Batch(torch.ones(70, 6), [70], [np.zeros((70, 3), int)], np.random.default_rng(0))
     net.loss(batch, supervision(torch.tensor([1])), Training()).backward()
     assert all(p.grad.isfinite().all() for p in net.parameters())
@@ -199,8 +203,8 @@ def test_the_jigsaw_loss_is_the_posters(name):
 def test_the_tile_loss_scores_each_tile_against_the_slides_label():
     net, batch, target = network("abmilp"), bag(), torch.tensor([2])
     h = embed(net, batch.features)
-    losses = cross_entropy(net.classifier(h), target.repeat(100), reduction="none")
-    tiles = losses @ attention(net, h).clamp(max=1 / 100)
+    each = cross_entropy(net.classifier(h), target.repeat(100), reduction="none")
+    tiles = each @ attention(net, h).clamp(max=1 / 100)
     expected = cross_entropy(plain_logits(net, batch)[None], target) + 0.5 * tiles
     close(net.loss(batch, supervision(target), Training(tile_loss=0.5)), expected)
 
@@ -210,7 +214,8 @@ def test_the_square_layout_folds_raster_order_and_mean_pooling_is_a_mean(name):
     net, batch = network(name, layout="square", pooling="mean"), bag(90)
     order = np.lexsort(batch.cells[0].T[::-1])
     square = np.column_stack([np.zeros(90, int), *np.divmod(np.arange(90), 10)])
-    expected = centre(net.classifier(jigsaw(net, batch.features[order], square)[0].mean(0)))
+    z = attended(net, jigsaw(net, batch.features[order], square)[0])
+    expected = centre(net.classifier(z.mean(0)))
     close(net(batch).logits[0], expected)
     close(net(Batch(batch.features[order], [90], [None])).logits[0], expected)
 
@@ -227,9 +232,11 @@ def test_slides_of_one_bag_and_distant_tissue_never_touch():
 def test_dependency_maps_equal_their_definitions(name):
     net, batch = network(name), bag()
     with torch.no_grad():
-        weights, share = net.dependencies(batch)(17)
+        weights, share, _ = net.dependencies(batch)(17)
     if name in SELF_ATTENTION:
         expected = beta(net, embed(net, batch.features))[17]
+    elif name == "jigsaw-sa":
+        expected = beta(net, jigsaw(net, batch.features, batch.cells[0])[0])[17]
     elif name == "jigsaw-transformer":
         expected = jigsaw(net, batch.features, batch.cells[0])[1].mean(0)[17]
     else:
@@ -250,18 +257,102 @@ def test_a_dependency_map_is_a_distribution_and_is_there_if_tiles_interact(name)
         interact = not torch.allclose(net(batch).scores[17], net(changed).scores[17])
         assert (maps is not None) == interact
         if maps:
-            weights, share = maps(17)
+            weights, share, effects = maps(17)
+            output = net(batch)
+            close(effects.sum(0) + output.base, output.scores[17], atol=1e-6, rtol=1e-5)
             assert weights.shape == (100,)
             assert weights.min() >= 0
             assert weights.sum().item() == pytest.approx(1)
             assert 0 <= share <= 1
 
 
-def test_while_gamma_is_zero_nothing_comes_from_other_tiles():
+@pytest.mark.parametrize("primed", [False, True])
+def test_at_either_start_nothing_comes_from_other_tiles(primed):
+    net = build_network(Architecture("sa-abmilp", 6, 2)).double()
+    if primed:
+        net.prime()
     with torch.no_grad():
-        assert (
-            build_network(Architecture("sa-abmilp", 6, 2)).double().dependencies(bag())(3)[1] == 0
-        )
+        _, share, effects = net.dependencies(bag())(3)
+    assert (net.attend.gamma, share) == (primed, 0)
+    assert effects.any(1).nonzero().tolist() == [[3]]
+
+
+@pytest.mark.parametrize("name", [*SELF_ATTENTION, "jigsaw-sa"])
+def test_a_distant_tiles_effect_is_its_term_of_self_attention(name):
+    net, batch = network(name), bag()
+    x, cells = batch.features, batch.cells[0]
+    h = jigsaw(net, x, cells)[0] if name in JIGSAW else embed(net, x)
+    terms = net.attend.gamma * beta(net, h)[17, :, None] * net.attend.value(h)
+    far = np.abs(cells - cells[17]).max(1) > 2
+    with torch.no_grad():
+        close(net.dependencies(batch)(17).effects[far], centre(net.evidence(terms))[far])
+
+
+@pytest.mark.parametrize("name", ["jigsaw-cnn", "jigsaw-sa"])
+def test_two_neighbours_effects_are_their_shapley_values(name):
+    net, x = network(name), bag().features[:4]
+    cells = np.array([[0, 5, 5], [0, 5, 6], [0, 4, 7], [0, 12, 0]])
+    if name == "jigsaw-sa":
+        net.attend.gamma.data.zero_()
+
+    def score(*tiles):
+        return centre(net.evidence(jigsaw(net, x[[*tiles]], cells[[*tiles]])[0][0]))
+
+    expected = [
+        score(0),
+        (score(0, 1) - score(0) + score(0, 1, 2) - score(0, 2)) / 2,
+        (score(0, 2) - score(0) + score(0, 1, 2) - score(0, 1)) / 2,
+        torch.zeros(3),
+    ]
+    with torch.no_grad():
+        effects = net.dependencies(Batch(x, [4], [cells]))(0).effects
+    close(effects, torch.stack(expected), atol=1e-6, rtol=1e-5)
+    assert effects[2].abs().max() > 1e-4
+
+
+def test_the_transformers_effects_are_the_terms_of_its_three_layers():
+    net, batch = network("jigsaw-transformer"), bag()
+    places, h = tuple(torch.tensor(batch.cells[0][:, 1:].T)), embed(net, batch.features)
+
+    def sent(layer, h):
+        values = layer.qkv(norm(h)).view(100, 3, 4, -1)[:, 2]
+        rows = landmark_attention(layer, h)[1][:, 17].T
+        return (rows[..., None] * values).flatten(1) @ layer.out.weight.T
+
+    def convolved(h):
+        return sum(depthwise(h, kernel, places) for kernel in net.ppeg.kernels)
+
+    first = landmark_attention(net.first, h)[0]
+    second = first + convolved(first) + net.ppeg.bias
+    around = torch.stack([convolved(first * only[:, None])[17] for only in torch.eye(100)])
+    total = landmark_attention(net.second, second)[0][17]
+    terms = centre(sent(net.first, h) + around + sent(net.second, second))
+    expected = centre(net.evidence(terms / (total.var(correction=0) + 1e-5).sqrt()))
+    with torch.no_grad():
+        close(net.dependencies(batch)(17).effects[18:], expected[18:])
+
+
+@pytest.mark.parametrize("name", ["abmilp", "instance-mean", "jigsaw-transformer", *SELF_ATTENTION])
+def test_a_tile_of_weight_three_counts_as_three_tiles(name):
+    net, x, counts = network(name), bag().features, torch.arange(100) % 3 + 1
+    repeated = x.repeat_interleave(counts, 0)
+    apart = [np.arange(n)[:, None] * [0, 9, 0] for n in (100, len(repeated))]
+    weighted = Batch(x, [100], apart[:1], log_weights=counts.double().log())
+    close(net(weighted).logits, net(Batch(repeated, [len(repeated)], apart[1:])).logits)
+
+
+def test_self_attention_pays_for_sharpness_and_for_what_it_hands_to_unattended_tiles():
+    net, batch, target = network("sa-abmilp").train(), bag(30), torch.tensor([2])
+    h = embed(net, batch.features)
+    mixed = attended(net, h)
+    capped = attention(net, mixed).clamp(max=1 / 30)
+    own = cross_entropy(net.classifier(h), target.repeat(30), reduction="none") @ capped
+    leak = centre(net.evidence(mixed - h)).abs().sum(1) @ (1 / 30 - capped)
+    sharpness = beta(net, h).log().var(1, correction=0).mean()
+    task = cross_entropy(plain_logits(net, batch)[None], target)
+    expected = task + own + losses.LEAK_PENALTY * leak + losses.SHARPNESS_PENALTY * sharpness
+    close(net.loss(batch, supervision(target), Training()), expected)
+    close(net.loss(batch, supervision(target), Training(tile_loss=0)), task)
 
 
 def test_the_fused_attention_of_gpus_equals_the_plain_one():

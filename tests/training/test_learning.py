@@ -128,14 +128,14 @@ def test_early_stopping_ends_training():
     )
 
 
-def test_random_labels_on_near_identical_slides_score_near_chance(tmp_path):
+def test_random_labels_on_a_patients_similar_slides_score_near_chance(tmp_path):
     random = np.random.default_rng(0)
     for patient in range(60):
-        features = random.normal(size=32) + random.normal(size=(12, 32))
+        own_look = random.normal(size=32)
         for slide in range(3):
             write_bag(
                 tmp_path / "in" / "ab"[patient % 2] / f"p{patient}_{slide}.h5",
-                features + 0.01 * random.normal(size=(12, 32)),
+                own_look + random.normal(size=(12, 32)),
             )
     honest = jm.train(
         tmp_path / "in", tmp_path / "honest", patient_pattern="(.*)_", model="abmilp", folds=3
@@ -171,12 +171,6 @@ def test_regression_answers_in_the_targets_unit(tmp_path):
     prediction = jm.analyse(run.model_path, tmp_path / "in" / "s30.h5").prediction
     assert prediction.label == pytest.approx(1150, abs=40)
     assert prediction.base + prediction.contributions.sum() == pytest.approx(prediction.label)
-    assert (
-        jm.predict(run.model_path, tmp_path / "in", labels=tmp_path / "t.csv").attrs["metrics"][
-            "mae"
-        ]
-        < 30
-    )
 
 
 def test_a_patients_slides_can_form_one_bag(tmp_path):

@@ -17,7 +17,8 @@ from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.runs.cohort import Cohort
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training
 from napari_jigsaw_mil.threads import map_ahead
-from napari_jigsaw_mil.training.fit import FoldData, fit, tiles_per_bag
+from napari_jigsaw_mil.training.batches import tiles_per_bag
+from napari_jigsaw_mil.training.fit import FoldData, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 _TIMED_VALUES = 3000 * 512

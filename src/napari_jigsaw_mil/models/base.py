@@ -6,24 +6,22 @@ number. A tile's score is what the slide would score if it were all like that ti
 
 import importlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.models.architecture import Architecture
-from napari_jigsaw_mil.models.batch import Batch, Output
+from napari_jigsaw_mil.models.batch import Batch, Dependencies, Output
 from napari_jigsaw_mil.models.end_to_end import PixelEmbedding
 from napari_jigsaw_mil.models.layers import Embedding
 from napari_jigsaw_mil.models.losses import Supervision, supervised_loss
 from napari_jigsaw_mil.settings import Training
 
 _SEEDING = threading.RLock()
-
-
-Dependencies = Callable[[int], tuple[Tensor, float]]
 
 
 class Network(nn.Module):
@@ -33,6 +31,10 @@ class Network(nn.Module):
     additive = True
     #: Whether frozen features are normalised after their projection.
     normalises = False
+    #: Whether its tiles attend to each other. Its training then starts on the unusual tiles.
+    self_attends = False
+    #: Multiples of the learning rate for layers, by name, under the tuned initialisation.
+    tuned_rates: ClassVar[Mapping[str, float]] = {}
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -46,10 +48,12 @@ class Network(nn.Module):
     def dependencies(self, batch: Batch) -> Dependencies | None:
         """Prepare the dependency maps of one bag, or return None where tiles do not interact.
 
-        The function returned takes a tile's index and, in O(N), gives (N,) weights of the tiles
-        that shaped it, summing to 1, and the share from 0 to 1 that other tiles have in it.
+        The function returned takes a tile's index, and answers in O(N).
         """
         return None
+
+    def prime(self) -> None:
+        """Move from the paper's starting weights to those from which self-attention learns."""
 
     def context_rate(self, placed: bool) -> float:
         """Return the share of the learning rate for layers other than embed, pool and classifier.
@@ -62,6 +66,11 @@ class Network(nn.Module):
     def loss(self, batch: Batch, supervision: Supervision, training: Training) -> Tensor:
         """Return the training loss."""
         return supervised_loss(self(batch), batch, supervision, training.tile_loss)
+
+    @property
+    def map_weights(self) -> Tensor:
+        """(C, width): what takes a representation to its part of a tile's score."""
+        return self.centred(self.classifier.weight.T).T
 
     def evidence(self, z: Tensor) -> Tensor:
         """Return ``U z``: (N, C)."""

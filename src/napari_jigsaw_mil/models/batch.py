@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +27,8 @@ class Batch:
         For each bag, its tiles' (slide, row, column), or None where it has no positions.
     random
         Present in training only: the source of dropout and shuffling.
+    log_weights
+        (N,), in training only. In every softmax and mean, a tile counts as this many, in logs.
     check
         To be called within long computations. It raises when the user has cancelled.
     """
@@ -36,6 +39,7 @@ class Batch:
     random: np.random.Generator | None = None
     dropout: float = 0.0
     augment: tuple[str, ...] = ()
+    log_weights: Tensor | None = None
     check: Callable[[], None] = lambda: None
 
     @cached_property
@@ -46,6 +50,8 @@ class Batch:
 
     def softmax(self, values: Tensor) -> Tensor:
         """Softmax of (N,) values within each bag."""
+        if self.log_weights is not None:
+            values = values + self.log_weights
         return torch.where(self.members, values, -torch.inf).softmax(1).sum(0)
 
     def total(self, values: Tensor) -> Tensor:
@@ -53,7 +59,9 @@ class Batch:
         return self.members.to(values.dtype) @ values
 
     def uniform(self, like: Tensor) -> Tensor:
-        """(N,) equal weights that sum to 1 within each bag."""
+        """(N,) even shares, which sum to 1 within each bag."""
+        if self.log_weights is not None:
+            return self.softmax(torch.zeros_like(self.log_weights))
         weights = np.repeat(1 / np.array(self.sizes), self.sizes)
         return torch.from_numpy(weights).to(like.dtype).to(like.device)
 
@@ -66,7 +74,14 @@ class Batch:
 class Output:
     """Logits (B, C), attention (N,), scores and contributions (N, C), and base (C,).
 
-    ``shuffle_loss`` is the jigsaw loss, which exists in training only.
+    Attributes
+    ----------
+    shuffle_loss
+        The jigsaw loss, in training only.
+    distant
+        (N, C): the part of each score that self-attention brought from the whole slide.
+    sharpness
+        (B,), in training only: the variance of self-attention's scores before their softmax.
     """
 
     logits: Tensor
@@ -75,3 +90,26 @@ class Output:
     contributions: Tensor
     base: Tensor
     shuffle_loss: Tensor | None = None
+    distant: Tensor | None = None
+    sharpness: Tensor | None = None
+
+
+class TileDependency(NamedTuple):
+    """What one network says of one tile.
+
+    Attributes
+    ----------
+    weights
+        (N,), summing to 1: how much each tile shaped it.
+    share
+        From 0 to 1: how much of its representation comes from other tiles.
+    effects
+        (N, C): what each tile adds to its score. With the base, they sum to that score.
+    """
+
+    weights: Tensor
+    share: float
+    effects: Tensor
+
+
+Dependencies = Callable[[int], TileDependency]

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from napari_jigsaw_mil.models.batch import Batch
 
+NORM_EPSILON = 1e-5
+
 
 class Embedding(nn.Module):
     """Standardise each channel with the training slides' statistics, then project."""
@@ -44,7 +46,20 @@ class Embedding(nn.Module):
 
 def normalised(h: Tensor) -> Tensor:
     """Layer norm with no learned gain: every tile's representation has the same size."""
-    return nn.functional.layer_norm(h, h.shape[-1:])
+    return nn.functional.layer_norm(h, h.shape[-1:], eps=NORM_EPSILON)
+
+
+def share_of(others: Tensor, own: Tensor) -> float:
+    """Return, from 0 to 1, the size of what other tiles add to a representation."""
+    return float(others.norm() / (own.norm() + others.norm()).clamp_min(1e-12))
+
+
+def zero_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A layer that starts at zero, so that context enters only as far as it is learned."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 def dropout_mask(x: Tensor, share: float, random: np.random.Generator) -> Tensor:

@@ -13,21 +13,22 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.devices import on_device
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import shield_triton
 from napari_jigsaw_mil.models.base import Architecture, Network, build_network, seeded
-from napari_jigsaw_mil.models.batch import Batch, Cells
+from napari_jigsaw_mil.models.batch import Batch, Output
 from napari_jigsaw_mil.models.losses import Supervision
 from napari_jigsaw_mil.progress import Epoch, Progress
 from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.tasks.base import Task
+from napari_jigsaw_mil.training.batches import Batches
 from napari_jigsaw_mil.training.store import BagStore, pack
 
 FINE_TUNING_RATE = 0.1
-# The gradients of about this many pixel values fill 2 GB: 4,096 tiles of 32 px, or 83 of 224 px.
-_MAX_PIXEL_VALUES = 3 * 2**22
 _WATCHED_EPOCHS = 5
+_EPOCHS_OF_STOPPED_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def fit(
     for epoch in range(learner.epochs):
         loss = learner.run_epoch(epoch)
         watch = (learner.epochs - 1 - epoch) % math.ceil(learner.epochs / _WATCHED_EPOCHS) == 0
-        held_out = learner.loss_on(data.held_out) if watch else None
+        held_out = learner.watched_loss() if watch else None
         curve.append(Epoch(name, repeat, fold, epoch + 1, loss, held_out, learner.epochs))
         progress.show(curve[-1])
         if data.stopping is None:
@@ -87,6 +88,8 @@ class _Learner:
         self.random = np.random.default_rng([data.seed, *data.job])
         self.device, self.torch_seed = data.store.device, int(self.random.integers(2**31))
         self.network = build_network(architecture, self.torch_seed).to(self.device)
+        if training.initialisation == "tuned":
+            self.network.prime()
         self.network.embed.adapt(*data.store.statistics(data.train))
         if data.starting_encoder:
             self.network.embed.get_submodule("backbone").load_state_dict(data.starting_encoder)
@@ -96,8 +99,9 @@ class _Learner:
         bags = len(data.train)
         self.steps = math.ceil(bags / training.bags_per_step_for(bags))
         self.epochs = training.epochs_for(bags)
-        self.max_tiles = tiles_per_bag(architecture, training)
-        self.augment = training.augmentations if architecture.encoder else ()
+        self.batches = Batches(data.store, self.network, training, self.random)
+        # With draws of its own, so that the held-out bags leave no trace on those of training.
+        self.watched = Batches(data.store, self.network, training, self.random.spawn(1)[0])
         shield_triton()
         self.optimiser = torch.optim.AdamW(
             self._parameter_groups(), weight_decay=training.weight_decay, fused=True
@@ -105,14 +109,14 @@ class _Learner:
 
     def _parameter_groups(self) -> list[dict[str, object]]:
         placed = self.data.store.summaries[self.data.train[0]].placed
-        context = self.training.context_rate or self.network.context_rate(placed)
+        rates = layer_rates(self.network, self.training, placed)
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in self.network.named_parameters():
-            pace = 1.0 if name.startswith(("embed.", "pool.", "classifier.")) else context
+            rate = rates[name.split(".")[0]]
             if self.data.starting_encoder and name.startswith("embed.backbone"):
-                pace = FINE_TUNING_RATE
-            groups.setdefault(pace, []).append(parameter)
-        return [{"params": parameters, "pace": pace} for pace, parameters in groups.items()]
+                rate *= FINE_TUNING_RATE
+            groups.setdefault(rate, []).append(parameter)
+        return [{"params": parameters, "peak": rate} for rate, parameters in groups.items()]
 
     def run_epoch(self, epoch: int) -> float:
         """Learn from every training bag once, and return the mean loss."""
@@ -122,29 +126,38 @@ class _Learner:
             done = (epoch * self.steps + step + 0.5) / (self.epochs * self.steps)
             share = 1 if training.patience else _schedule(done)
             for group in self.optimiser.param_groups:
-                group["lr"] = training.learning_rate * group["pace"] * share
-            total += on_device(self.device, self._step, bags)
+                group["lr"] = group["peak"] * share
+            # Early stopping could end a run before its head start has faded.
+            faded = max(done, epoch / _EPOCHS_OF_STOPPED_RUN) if training.patience else done
+            total += on_device(self.device, self._step, bags, faded)
         if not math.isfinite(total):
             raise JigsawError("Training diverged. Lower --learning-rate.")
         return total / len(self.data.train)
 
-    def _step(self, bags: np.ndarray) -> float:
+    def _step(self, bags: np.ndarray, done: float) -> float:
         """Update the weights once, and return the sum of the bags' losses."""
         total = torch.zeros((), device=self.device)
         self.optimiser.zero_grad()
-        for part in self.data.store.passes(bags, self.max_tiles):
+        for part in self.data.store.passes(bags, self.batches.max_tiles):
             self.progress.check()
-            batch = self._batch(part)
+            batch = replace(self.batches.for_training(part, done), check=self.progress.check)
             supervision = Supervision(
                 self.targets[part], self.weights[part], self.objective.criterion
             )
             self.torch_seed += 1
-            with seeded(self.torch_seed, self.device), _repeatable_attention(self.device):
+            with (
+                seeded(self.torch_seed, self.device),
+                _repeatable_attention(self.device),
+                self.network.register_forward_hook(self._note_attention),
+            ):
                 loss = self.network.loss(batch, supervision, self.training)
             (loss * len(part) / len(bags)).backward()
             total += loss.detach() * len(part)
         self.optimiser.step()
         return float(total)
+
+    def _note_attention(self, _: object, inputs: tuple[Batch, ...], output: Output) -> None:
+        self.batches.remember(inputs[0], output.attention)
 
     def copy_state(self) -> dict[str, Tensor]:
         return {name: x.to("cpu", copy=True) for name, x in self.network.state_dict().items()}
@@ -163,44 +176,28 @@ class _Learner:
         return bags[places.argsort(kind="stable")]
 
     def loss_on(self, bags: np.ndarray) -> float:
+        """Return the mean loss of whole bags."""
         logits = evaluate(self.network, self.data.store, bags, self.progress)[0]
+        return on_device(self.device, self._mean_loss, logits, bags)
 
-        def mean_loss() -> float:
-            losses = self.objective.criterion(logits.to(self.device), self.targets[bags])
-            return float((losses * self.weights[bags]).mean())
+    def watched_loss(self) -> float:
+        """Return the held-out loss, from samples of large bags: whole ones would cost too much."""
 
-        return on_device(self.device, mean_loss)
+        @torch.no_grad()
+        def logits_of(group: list[int]) -> Tensor:
+            self.progress.check()
+            output = self.network(batch := self.watched.for_watching(group))
+            self.watched.remember(batch, output.attention)
+            return output.logits.cpu()
 
-    def _batch(self, bags: list[int]) -> Batch:
-        batch = pack([self._varied(*self.data.store[bag]) for bag in bags])
-        return replace(
-            batch,
-            random=self.random,
-            dropout=self.training.feature_dropout,
-            augment=self.augment,
-            check=self.progress.check,
-        )
+        self.network.eval()
+        groups = self.data.store.passes(self.data.held_out, self.watched.max_tiles)
+        logits = torch.cat([on_device(self.device, logits_of, group) for group in groups])
+        return on_device(self.device, self._mean_loss, logits, self.data.held_out)
 
-    def _varied(self, features: Tensor, cells: Cells | None) -> tuple[Tensor, Cells | None]:
-        """Sample a bag that is too large, and turn or mirror its grid, as a slide has no up."""
-        share = self.random.uniform(0.75, 1) if "subset" in self.augment else 1
-        if (count := min(math.ceil(share * len(features)), self.max_tiles)) < len(features):
-            keep = np.sort(self.random.choice(len(features), count, replace=False))
-            features, cells = features[keep], None if cells is None else cells[keep]
-        if cells is not None:
-            cells = _turned(cells, self.random)
-        return features, cells
-
-
-def _turned(cells: Cells, random: np.random.Generator) -> Cells:
-    """Return (slide, row, column) in one of the grid's eight orientations."""
-    transposed, flip_rows, flip_columns = random.integers(2, size=3)
-    slides, rows, columns = cells.T
-    if transposed:
-        rows, columns = columns, rows
-    return np.column_stack(
-        [slides, -rows if flip_rows else rows, -columns if flip_columns else columns]
-    )
+    def _mean_loss(self, logits: Tensor, bags: np.ndarray) -> float:
+        losses = self.objective.criterion(logits.to(self.device), self.targets[bags])
+        return float((losses * self.weights[bags]).mean())
 
 
 def evaluate(
@@ -229,11 +226,18 @@ def _repeatable_attention(device: torch.device) -> AbstractContextManager[object
     return sdpa_kernel(SDPBackend.MATH) if device.type == "cuda" else nullcontext()
 
 
-def tiles_per_bag(architecture: Architecture, training: Training) -> int:
-    """Return the most tiles of one bag that a training step takes."""
-    if not architecture.encoder:
-        return training.max_tiles
-    return min(training.max_tiles, max(1, _MAX_PIXEL_VALUES // architecture.features))
+def layer_rates(network: Network, training: Training, placed: bool) -> dict[str, float]:
+    """Return the peak learning rate of each of a network's layers, by name."""
+    peak = training.learning_rate or MODELS[network.architecture.name].learning_rate
+    tuned = network.tuned_rates if training.initialisation == "tuned" else {}
+    rates = {}
+    for layer in dict.fromkeys(name.split(".")[0] for name, _ in network.named_parameters()):
+        if layer in ("embed", "pool", "classifier"):
+            share = tuned.get(layer, 1.0)
+        else:
+            share = training.context_rate or tuned.get(layer) or network.context_rate(placed)
+        rates[layer] = peak * share
+    return rates
 
 
 def _schedule(done: float) -> float:

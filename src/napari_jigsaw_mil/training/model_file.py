@@ -44,8 +44,14 @@ def read_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
         files.check_version(path, description["format_version"], FORMAT_VERSION)
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     if description["format_version"] == 1:
-        tensors = {re.sub(r"\.spread$", ".std", name): value for name, value in tensors.items()}
+        tensors = {_renamed(name): value for name, value in tensors.items()}
     return tensors, description
+
+
+def _renamed(name: str) -> str:
+    """Return today's name for a tensor of format 1."""
+    name = re.sub(r"^(\w+)\.(query|key|value|kernel|gamma)\b", r"\1.attend.\2", name)
+    return re.sub(r"\.spread$", ".std", name)
 
 
 def under(prefix: str, tensors: Tensors) -> Tensors:
