@@ -35,7 +35,8 @@ def usual_horizons(unit: str, times: np.ndarray, events: np.ndarray) -> tuple[fl
         if usable := tuple(time for time in in_years if first <= time < last):
             return usable
     quartiles = np.quantile(times[events], [0.25, 0.5, 0.75])
-    return tuple(sorted({_rounded(time) for time in quartiles if time > 0})) or (1.0,)
+    rounded = sorted({_rounded(time) for time in quartiles if time > 0})
+    return tuple(time for time in rounded if time < times.max()) or (_rounded(times.max() / 2),)
 
 
 def _rounded(time: float) -> float:

@@ -190,9 +190,10 @@ class CohortDock(Dock):
         self._read = _run_inputs(run)
         slides = sorted(run.record["slides"], key=lambda slide: -slide["error"])
         self._add([_held_out_entry(run, slide, reviews) for slide in slides])
+        pooled = " A row has the result of all its patient's slides."
         self.summary.reset(
-            "Held-out results, worst first. "
-            "Each slide opens with the fold model that did not see it."
+            "Held-out results, worst first. Each slide opens with the fold model that did not see "
+            f"it.{pooled if run.record['settings']['patient_bags'] else ''}"
         )
 
     def _add(self, entries: list[Entry]) -> None:
