@@ -308,8 +308,9 @@ def test_a_comparison_comes_with_a_caption_that_stands_alone(tmp_path):
 
 def test_a_run_records_the_settings_that_took_effect(tmp_path):
     run = jm.train(feature_cohort(tmp_path / "in"), tmp_path / "run", model="sa-abmilp", folds=2)
-    used = [run.record["settings"][name] for name in ("epochs", "bags_per_step", "context_rate")]
-    assert used == [15, 2, 0.1]
+    used = run.record["settings"]
+    assert [used["epochs"], used["bags_per_step"]] == [15, 2]
+    assert used["layer_rates"]["embed"] == used["learning_rate"] == 1e-3
     assert run.record["settings"]["jigsaw_lambda"] is run.record["settings"]["augment"] is None
 
 

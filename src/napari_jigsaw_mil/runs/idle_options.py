@@ -71,6 +71,8 @@ def idle_training_options(network: Network) -> dict[str, str]:
         idle |= dict.fromkeys(("augment", "instance_norm"), "the encoder is not trained")
     if not isinstance(network, Jigsaw):
         idle |= dict.fromkeys(("jigsaw_lambda", "layout", "pooling"), "it is for jigsaw models")
+    if not network.self_attends:
+        idle["initialisation"] = "it is for jigsaw-sa, jigsaw-transformer and SA-AbMILP"
     if isinstance(network, Comparator):
         idle["tile_loss"] = f"{network.architecture.name} has its own paper's loss"
     return idle

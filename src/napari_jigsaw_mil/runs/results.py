@@ -30,6 +30,7 @@ from napari_jigsaw_mil.training.crossval import (
     assess,
     fit_novelty,
 )
+from napari_jigsaw_mil.training.fit import layer_rates
 from napari_jigsaw_mil.training.folds import TEST
 from napari_jigsaw_mil.training.model import Model
 from napari_jigsaw_mil.training.model_file import MODEL_NAME, save_model
@@ -144,7 +145,8 @@ class Results:
         bags = len(self.experiment.folds.split(0, 0)[0])
         settings["epochs"] = training.epochs_for(bags)
         settings["bags_per_step"] = training.bags_per_step_for(bags)
-        settings["context_rate"] = training.context_rate or network.context_rate(self._placed)
+        settings["layer_rates"] = layer_rates(network, training, self._placed)
+        settings["learning_rate"] = settings["layer_rates"]["embed"]
         settings["layout"] = training.layout if self._placed else "square"
         return settings | dict.fromkeys(self.idle_options)
 
