@@ -58,7 +58,7 @@ class _ForTrainCompare(TypedDict, total=False):
     initialisation: str
     weight_decay: float
     width: int
-    feature_dropout: float
+    feature_dropout: float | None
     max_tiles: int
     jigsaw_lambda: float
     tile_loss: float

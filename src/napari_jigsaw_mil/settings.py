@@ -184,8 +184,11 @@ class Training(Options):
     )
     weight_decay: float = option(0.05, "Weight decay of AdamW.", within=(0, 10))
     width: int = option(128, "Channels of a tile's representation.", within=(8, 2048))
-    feature_dropout: float = option(
-        0.25, "Share of feature values hidden at each training step.", within=(0, 0.9)
+    feature_dropout: float | None = option(
+        None,
+        "Share of feature values hidden at each training step. Default: 0.25, and 0.75 for "
+        "survival.",
+        within=(0, 0.9),
     )
     max_tiles: int = option(
         2048,
@@ -239,6 +242,10 @@ class Training(Options):
     def epochs_for(self, bags: int) -> int:
         """Return the epochs for a number of training bags. More bags need fewer passes."""
         return self.epochs or min(15, max(8, 4500 // bags))
+
+    def dropout_for(self, of_task: float) -> float:
+        """Return the feature dropout, where a task's default is ``of_task``."""
+        return of_task if self.feature_dropout is None else self.feature_dropout
 
     def bags_per_step_for(self, bags: int) -> int:
         """Return the bags of a step: an even number that gives an epoch 16 steps or more."""

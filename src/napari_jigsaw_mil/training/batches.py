@@ -39,7 +39,7 @@ class Batches:
     def __init__(
         self, store: BagStore, network: Network, training: Training, random: np.random.Generator
     ) -> None:
-        self.store, self.network, self.training, self.random = store, network, training, random
+        self.store, self.network, self.random = store, network, random
         architecture = network.architecture
         self.max_tiles = tiles_per_bag(architecture, training)
         self.augment = training.augmentations if architecture.encoder else ()
@@ -61,7 +61,6 @@ class Batches:
             batch,
             cells=[None if cells is None else _turned(cells, self.random) for cells in batch.cells],
             random=self.random,
-            dropout=self.training.feature_dropout,
             augment=self.augment,
         )
 

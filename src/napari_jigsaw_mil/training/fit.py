@@ -140,7 +140,11 @@ class _Learner:
         self.optimiser.zero_grad()
         for part in self.data.store.passes(bags, self.batches.max_tiles):
             self.progress.check()
-            batch = replace(self.batches.for_training(part, done), check=self.progress.check)
+            batch = replace(
+                self.batches.for_training(part, done),
+                dropout=self.training.dropout_for(self.data.task.feature_dropout),
+                check=self.progress.check,
+            )
             supervision = Supervision(
                 self.targets[part], self.weights[part], self.objective.criterion
             )
