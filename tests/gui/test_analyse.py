@@ -134,10 +134,10 @@ def test_a_click_picks_a_tile_and_a_drag_pans(ui, analysed):
     assert (ui.viewer.scene.camera.center != before, overlay.dependency.tile) == (True, first)
     ui.drag(centre_of(ui, slide, overlay, tile))
     assert overlay.dependency.tile == tile
-    assert visible_maps(ui.viewer)[0].startswith("Dependency")
-    assert overlay.marks.visible
-    assert overlay.marks.data[-1].min(0)[::-1] + 0.5 == pytest.approx(overlay.coords[tile])
-    assert f"{overlay.dependency.share:.0%}" in dock.panel.share.text()
+    assert dock.panel.controls.map.currentText() == "Dependency"
+    marks = overlay.marks.layer
+    assert marks.visible
+    assert marks.data[-1].min(0)[::-1] + 0.5 == pytest.approx(overlay.coords[tile])
 
 
 def test_hover_gallery_threshold_and_the_key(ui, analysed):

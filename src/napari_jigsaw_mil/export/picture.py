@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from napari_jigsaw_mil.evaluation.plots import literal, png
+from napari_jigsaw_mil.export.explanation import PICKED, Explanation
 from napari_jigsaw_mil.export.raster import Raster
 from napari_jigsaw_mil.export.shading import RESEARCH_USE, Shading, shade
 from napari_jigsaw_mil.features.bag import Bag
@@ -23,7 +26,6 @@ OVERVIEW_PX = 1000
 DPI = 170
 # In inches.
 _PANEL, _ABOVE, _BELOW = 4.6, 0.7, 1.1
-_MULTIPLE = "Multiple of an even share"
 
 
 class Picture(Figure):
@@ -38,6 +40,7 @@ class _Map:
     shading: Shading
     colours: str
     unit: str
+    explanation: Explanation | None = None
 
 
 def draw_picture(
@@ -49,7 +52,8 @@ def draw_picture(
     dependency: Dependency | None = None,
 ) -> Picture:
     """Draw the slide and its maps side by side."""
-    raster = Raster.of(np.asarray(bag.coords), float(bag.tile_size or 1))
+    coords, size = np.asarray(bag.coords), float(bag.tile_size or 1)
+    raster = Raster.of(coords, size)
     extent = raster.extent
     if overview:
         rows, columns = overview.pixels.shape[:2]
@@ -68,6 +72,8 @@ def draw_picture(
             axes.imshow(overview.pixels, extent=extent)
     for axes, shown in zip(all_axes[-len(maps) :], maps, strict=True):
         _draw_map(axes, shown, raster, 0.75 if overview else 1, height)
+        if shown.explanation:
+            _draw_marks(axes, shown.explanation, coords, size)
     for axes in all_axes:
         axes.set(xlim=extent[:2], ylim=extent[2:], xticks=[], yticks=[])
     _name_scenes(all_axes[0], bag.provenance.scenes)
@@ -80,24 +86,44 @@ def draw_picture(
 def _maps(prediction: Prediction, dependency: Dependency | None) -> list[_Map]:
     score = shade("Tile score", prediction, prediction.focus)
     relative = replace(prediction, attention=prediction.attention * len(prediction.attention))
+    attention = replace(shade("Attention", relative, 0), title="Attention")
     maps = [
         _Map(score, "RdBu_r", prediction.task.score_unit),
-        _Map(replace(shade("Attention", relative, 0), title="Attention"), "viridis", _MULTIPLE),
+        _Map(attention, "viridis", "Multiple of an even share"),
     ]
     if dependency:
-        shading = shade("Dependency", prediction, 0, dependency=dependency)
-        title = f"Dependency of tile {dependency.tile}: {dependency.share:.0%} from others"
-        maps.append(_Map(replace(shading, title=title), "inferno", _MULTIPLE))
+        explanation = Explanation.of(prediction, dependency, prediction.focus)
+        shading = shade("Dependency", prediction, prediction.focus, dependency=dependency)
+        title = f"Tile {dependency.tile} scores {explanation.sentence}"
+        unit = "What each tile adds to the one in green"
+        maps.append(_Map(replace(shading, title=title), "RdBu_r", unit, explanation))
     return maps
 
 
 def _draw_map(axes: Axes, shown: _Map, raster: Raster, opacity: float, height: float) -> None:
+    size = "medium" if shown.explanation else None
+    axes.set_title(literal(textwrap.fill(shown.shading.title, 60)), size=size)
+    if shown.explanation and (remark := shown.explanation.remark):
+        axes.set_xlabel(literal(textwrap.fill(remark, 55)))
+        axes.set_aspect("equal")
+        return
     painted = raster.paint(shown.shading.values)
     image = axes.imshow(painted, shown.colours, extent=raster.extent, interpolation="nearest")
     image.set(clim=shown.shading.limits, alpha=opacity)
     bar = axes.inset_axes((0.3, -0.2 / height, 0.6, 0.12 / height))
     axes.figure.colorbar(image, bar, location="bottom", label=shown.unit, ticks=MaxNLocator(4))
-    axes.set_title(literal(shown.shading.title))
+
+
+def _draw_marks(axes: Axes, explanation: Explanation, coords: np.ndarray, size: float) -> None:
+    """Outline the picked tile and its partners, and link them."""
+    casing = [withStroke(linewidth=2.2, foreground="white")]
+    for line, colour in explanation.links(coords, size):
+        axes.plot(*line.T, color=colour, linewidth=1, path_effects=casing)
+    for partner, colour in zip(explanation.partners, explanation.colours, strict=True):
+        corner = coords[partner]
+        axes.add_patch(Rectangle(corner, size, size, ec=colour, fill=False, path_effects=casing))
+    picked = coords[explanation.tile]
+    axes.add_patch(Rectangle(picked, size, size, ec=PICKED, fill=False, linewidth=2, zorder=3))
 
 
 def _name_scenes(axes: Axes, scenes: Sequence[Scene]) -> None:

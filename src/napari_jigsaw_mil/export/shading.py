@@ -25,7 +25,7 @@ class Shading:
 
     def without_weakest(self, share: float) -> np.ndarray:
         """Return the values, NaN for a share of the tiles."""
-        if not share:
+        if not share or np.isnan(self.values).all():
             return self.values
         weak = self.strength < np.nanquantile(self.strength, share)
         return np.where(weak, np.nan, self.values)
@@ -42,11 +42,7 @@ def shade(
     if name == "Attention":
         return _unsigned(f"Attention, {attention}", _rescaled(prediction.attention, attention))
     if name == "Dependency" and dependency:
-        # Against an even share, so that a nearly flat map still shows its differences.
-        reached = dependency.weights > 0
-        values = np.where(reached, dependency.weights * reached.sum(), np.nan)
-        reached[dependency.tile] = reached.sum() == 1
-        return _unsigned("Dependency", values, values[reached])
+        return _effects(dependency, column, f"{name}: {prediction.columns[column]}")
     is_score = name == "Tile score"
     values = (prediction.scores if is_score else prediction.contributions)[:, column]
     centre = prediction.task.neutral_score(prediction.base) if is_score else 0.0
@@ -57,6 +53,16 @@ def shade(
     )
 
 
+def _effects(dependency: "Dependency", column: int, title: str) -> Shading:
+    """Show what other tiles add to the picked one. Where a remark says it all, show nothing."""
+    effects = dependency.effects[:, column]
+    shown = (effects != 0) & (dependency.remark(column) is None)
+    shown[dependency.tile] = False
+    values = np.where(shown, effects, np.nan)
+    limit = float(np.abs(effects[shown]).max(initial=0)) or 1.0
+    return Shading(title, values, (-limit, limit), np.abs(values))
+
+
 def _rescaled(attention: np.ndarray, scale: str) -> np.ndarray:
     if scale == "log":
         return np.log10(np.maximum(attention, 1e-12))
@@ -65,7 +71,6 @@ def _rescaled(attention: np.ndarray, scale: str) -> np.ndarray:
     return attention
 
 
-def _unsigned(title: str, values: np.ndarray, scale_from: np.ndarray | None = None) -> Shading:
-    counted = values if scale_from is None else scale_from
-    low, high = float(counted.min()), float(counted.max())
+def _unsigned(title: str, values: np.ndarray) -> Shading:
+    low, high = float(values.min()), float(values.max())
     return Shading(title, values, (low, high) if high > low else (low - 1, high), values)

@@ -11,6 +11,7 @@ from napari_jigsaw_mil.gui.analyse import canvas
 from napari_jigsaw_mil.gui.analyse.gallery import Gallery
 from napari_jigsaw_mil.gui.analyse.overlay import Overlay
 from napari_jigsaw_mil.gui.analyse.panels import MapControls, ResultPanel
+from napari_jigsaw_mil.gui.analyse.result_chart import ResultChart
 from napari_jigsaw_mil.gui.analyse.slide_selector import SlideState
 from napari_jigsaw_mil.gui.dock import Dock
 
@@ -25,10 +26,12 @@ class AnalysisPanel(QWidget):
         super().__init__()
         self.viewer, self._status, self._dock = dock.viewer, dock.status, dock
         self._state: SlideState | None = None
+        self._tip: tuple[SlideState | None, str] = (None, "")
         self._completer = dock.timer(self._complete)
+        self._after_zoom = dock.timer(self._follow_zoom)
         self.results = parts.combo("The models that have been run on this slide.")
         self.result, self.controls, self.gallery = ResultPanel(), MapControls(), Gallery()
-        self.share = parts.Text(style=parts.SMALL)
+        self.sentence, self.remark = parts.Text(), parts.Text()
         self.export_csv = parts.button(
             "Export CSV…", "Save this slide's prediction.", dock.guarded(self._export_csv)
         )
@@ -38,13 +41,15 @@ class AnalysisPanel(QWidget):
             dock.guarded(self._export_maps),
         )
         exports = parts.row(self.export_csv, self.export_maps)
-        self._when_finished = parts.column(self.share, self.gallery, exports)
-        parts.stack(self, self.results, self.result, self.controls, self._when_finished)
+        self._when_finished = parts.column(self.sentence, self.remark, self.gallery, exports)
+        self.chart = ResultChart()
+        parts.stack(self, self.results, self.result, self.chart, self.controls, self._when_finished)
         self.results.activated.connect(self._choose_result)
         self.controls.changed.connect(self._draw)
         self.gallery.chosen.connect(self._fly_to)
         dock.hook(self.viewer.mouse_drag_callbacks, self._on_press)
         dock.hook(self.viewer.mouse_move_callbacks, self._on_hover)
+        dock.listen(self.viewer.scene.camera.events.zoom, self._on_zoom)
         dock.bind("h", self.controls.shown.toggle)
 
     @property
@@ -67,9 +72,14 @@ class AnalysisPanel(QWidget):
             self.results.setVisible(len(state.overlays) > 1)
             notes = analysis.notes if analysis else ()
             self.result.show_result(overlay.prediction, notes, provisional=analysis is None)
+            self.chart.present(analysis.prediction if analysis else None)
             self.controls.offer(overlay.prediction)
             self._when_finished.setVisible(analysis is not None)
         self._draw()
+
+    def invite(self, tip: str) -> None:
+        """Say where to click on the slide in view, whenever another of its maps is on show."""
+        self._tip = (self._state, tip)
 
     def pick(self, tile: int) -> None:
         """Show a tile's dependency map."""
@@ -93,8 +103,27 @@ class AnalysisPanel(QWidget):
         overlay.draw(look)
         self._completer.start(_TURN_MS)
         if overlay.analysis:
-            self.share.say(_share_text(overlay, look.map))
+            self._explain(overlay)
             self.gallery.fill(overlay, look.column)
+
+    def _explain(self, overlay: Overlay) -> None:
+        if explanation := overlay.explanation:
+            self.sentence.say(f"This tile scores {explanation.sentence}.")
+        elif self._tip[0] is self._state:
+            self.sentence.say(self._tip[1], alert=True)
+        elif overlay.dependency:
+            self.sentence.say("Click a tile to see what it depends on.")
+        else:
+            self.sentence.say("In this model tiles do not depend on each other.")
+        self.remark.say((explanation and explanation.remark) or "", alert=True)
+
+    def _on_zoom(self, _event: object) -> None:
+        if not self._after_zoom.isActive():
+            self._after_zoom.start(_TURN_MS)
+
+    def _follow_zoom(self) -> None:
+        if self._overlay and self._overlay.marks:
+            self._overlay.marks.follow_zoom()
 
     def _complete(self) -> None:
         if self._overlay and self._overlay.add_next(self.controls.look()):
@@ -141,11 +170,3 @@ class AnalysisPanel(QWidget):
                 lambda _: analysis.save_maps(folder, overwrite=bool(taken)),
                 lambda _: self._status.message.say(f"Saved in {folder}"),
             )
-
-
-def _share_text(overlay: Overlay, shown: str) -> str:
-    if overlay.dependency is None:
-        return "In this model tiles do not depend on each other."
-    if shown != "Dependency":
-        return "Click a tile to see what it depends on."
-    return f"{overlay.dependency.share:.0%} of that tile's representation comes from other tiles."

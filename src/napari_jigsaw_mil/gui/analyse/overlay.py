@@ -4,19 +4,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from napari.layers import Image, Shapes
+from napari.layers import Image
 from napari.utils.colormaps import Colormap
 
+from napari_jigsaw_mil.export.explanation import AGAINST, FOR, Explanation
+from napari_jigsaw_mil.export.explanation import PARTNERS as PARTNERS
 from napari_jigsaw_mil.export.raster import Raster, tile_at
 from napari_jigsaw_mil.export.shading import MAPS, Shading, shade
-from napari_jigsaw_mil.gui.placement import (
-    add_quietly,
-    discard,
-    outlines,
-    placed,
-    to_level_0,
-    update_layer,
-)
+from napari_jigsaw_mil.gui.analyse.marks import Marks
+from napari_jigsaw_mil.gui.placement import add_quietly, discard, placed, to_level_0, update_layer
 
 if TYPE_CHECKING:
     from napari_jigsaw_mil.prediction.analysis import Analysis
@@ -24,15 +20,7 @@ if TYPE_CHECKING:
     from napari_jigsaw_mil.training.dependency import Dependency
     from napari_jigsaw_mil.training.model import Prediction
 
-PARTNERS = 6
-# ColorBrewer's blue to red, which people with any colour vision can tell apart.
-_DIVERGING = Colormap(["#2166ac", "#67a9cf", "#f7f7f7", "#ef8a62", "#b2182b"], name="against-for")
-_COLOURS = {
-    "Tile score": _DIVERGING,
-    "Contribution": _DIVERGING,
-    "Attention": "viridis",
-    "Dependency": "inferno",
-}
+_DIVERGING = Colormap([AGAINST, "#67a9cf", "#f7f7f7", "#ef8a62", FOR], name="against-for")
 
 
 @dataclass(frozen=True)
@@ -50,17 +38,19 @@ class Look:
 class Overlay:
     """``analysis`` is None while the result is provisional.
 
-    ``revision`` is a new object for each result and each picked tile.
+    ``revision`` is a new object for each result and each picked tile. ``explanation`` is that of
+    the picked tile while its dependency map is the one in view.
     """
 
     def __init__(self, viewer: Any, slide: Any, title: str) -> None:
         self.viewer, self.slide, self.title = viewer, slide, title
         self.layers: dict[str, Any] = {}
-        self.marks: Any = None
+        self.marks: Marks | None = None
         self.analysis: Analysis | None = None
         self.dependency: Dependency | None = None
         self.revision = object()
-        self._marked: Dependency | None = None
+        self.explanation: Explanation | None = None
+        self._explained: dict[int, Explanation] = {}
         self._picked: np.ndarray | None = None
         self._with_colour_bar: set[str] = set()
         self._painted: dict[str, object] = {}
@@ -91,16 +81,10 @@ class Overlay:
         self.dependency = self.analysis.dependency(tile) if self.analysis else None
         self.revision = object()
         self._painted.pop("Dependency", None)
+        self._explained.clear()
 
     def partners(self) -> np.ndarray:
-        """Return the other tiles on which the picked one depends most."""
-        if self.dependency is None:
-            return np.zeros(0, int)
-        weights = self.dependency.weights.copy()
-        weights[self.dependency.tile] = 0
-        top = np.argpartition(-weights, min(PARTNERS, len(weights) - 1))[:PARTNERS]
-        top = top[np.argsort(-weights[top])]
-        return top[weights[top] > 0]
+        return self.explanation.partners if self.explanation else np.zeros(0, int)
 
     def tile_at(self, world: Any) -> int | None:
         x, y = to_level_0(self.slide.world_to_data(world))
@@ -109,15 +93,14 @@ class Overlay:
     def describe(self, tile: int, column: int) -> str:
         """Return a tile's values, for hovering."""
         p, (x, y) = self.prediction, self.coords[tile]
-        dependency = ""
-        if self.dependency:
-            weights = self.dependency.weights
-            dependency = f", dependency {weights[tile] * np.count_nonzero(weights):.2f}×"
-        return (
-            f"x {x}, y {y}: attention {p.attention[tile]:.2%}{dependency}\n"
+        lines = [
+            f"x {x}, y {y}: attention {p.attention[tile]:.2%}",
             f"{p.columns[column]}: score {p.scores[tile, column]:+.3g}, "
-            f"contribution {p.contributions[tile, column]:+.3g}"
-        )
+            f"contribution {p.contributions[tile, column]:+.3g}",
+        ]
+        if self.explanation and self.dependency and tile != self.dependency.tile:
+            lines.append(f"adds {self.dependency.effects[tile, column]:+.3g} to the picked tile")
+        return "\n".join(lines)
 
     def draw(self, look: Look) -> None:
         """Bring the map in view, and the layers that exist, up to date."""
@@ -125,14 +108,22 @@ class Overlay:
         for name in self._available():
             if name == shown or (self.analysis and name in self.layers):
                 self._paint(name, look)
+        self.explanation = self._explain(look.column) if shown == "Dependency" else None
+        visible = look.visible and not (self.explanation and self.explanation.remark)
         for name, layer in self.layers.items():
-            update_layer(layer, visible=look.visible and name == shown, opacity=look.opacity)
+            update_layer(layer, visible=visible and name == shown, opacity=look.opacity)
         if look.visible:
             add_quietly(self.viewer, self.layers[shown])
-        if shown == "Dependency" and self._marked is not self.dependency:
-            self._mark()
-        if self.marks is not None:
-            update_layer(self.marks, visible=look.visible and shown == "Dependency")
+        if self.explanation:
+            self._mark(self.explanation)
+        if self.marks:
+            update_layer(self.marks.layer, visible=look.visible and bool(self.explanation))
+            self.marks.follow_zoom()
+
+    def _explain(self, column: int) -> Explanation | None:
+        if self.dependency and column not in self._explained:
+            self._explained[column] = Explanation.of(self.prediction, self.dependency, column)
+        return self._explained.get(column)
 
     def add_next(self, look: Look) -> bool:
         """Add one missing colour bar or layer, if any. All at once would stall the window."""
@@ -144,8 +135,8 @@ class Overlay:
             self.layers[bare[0]].colorbar.visible = True
         elif self.analysis and missing:
             self._paint(missing[0], look)
-        elif self.dependency and self.marks is None:
-            self._mark()
+        elif self.marks is None and (explanation := self._explain(look.column)):
+            self._mark(explanation)
         else:
             return False
         return True
@@ -155,7 +146,7 @@ class Overlay:
 
     def _paint(self, name: str, look: Look) -> None:
         state = (
-            look.column if name in MAPS[:2] else None,
+            None if name == "Attention" else look.column,
             look.attention if name == "Attention" else None,
             look.hidden_share,
         )
@@ -170,7 +161,7 @@ class Overlay:
             layer = self.layers[name] = Image(
                 data,
                 name=title,
-                colormap=_COLOURS[name],
+                colormap="viridis" if name == "Attention" else _DIVERGING,
                 contrast_limits=shading.limits,
                 visible=False,
                 metadata={"jigsaw_mil_map": name},
@@ -189,29 +180,9 @@ class Overlay:
             layer.contrast_limits_range = layer.contrast_limits = shading.limits
         update_layer(layer, name=title, scale=transform["scale"], translate=transform["translate"])
 
-    def _mark(self) -> None:
-        """Outline the picked tile in green and its partners in white."""
-        self._marked = self.dependency
-        tiles = [*self.partners(), self.dependency.tile] if self.dependency else []
-        if self.marks is None:
-            self.marks = Shapes(
-                name=f"Picked tile · {self.title}",
-                ndim=2,
-                opacity=1,
-                visible=False,
-                **placed(self.slide),
-            )
-            add_quietly(self.viewer, self.marks)
-        self.marks.data = []
-        widths = [self.size / 24] * (len(tiles) - 1) + [self.size / 9]
-        colours = ["white"] * (len(tiles) - 1) + ["#00e676"]
-        self.marks.add_rectangles(
-            outlines(self.coords[tiles], self.size),
-            edge_width=widths,
-            edge_color=colours,
-            face_color="transparent",
-        )
-        self.marks.editable = False
+    def _mark(self, explanation: Explanation) -> None:
+        self.marks = self.marks or Marks(self.viewer, self.slide, self.title)
+        self.marks.show(explanation, self.coords, self.size)
 
     def hide(self) -> None:
         for layer in self.all_layers():
@@ -221,4 +192,4 @@ class Overlay:
         discard(self.viewer, *self.all_layers())
 
     def all_layers(self) -> list[Any]:
-        return [*self.layers.values(), *([] if self.marks is None else [self.marks])]
+        return [*self.layers.values(), *([self.marks.layer] if self.marks else [])]

@@ -26,7 +26,7 @@ _MEANINGS = {
     "Tile score": "The slide's score if it were all like this tile. Red is for, blue against.",
     "Contribution": "Each tile's part of the slide's score. Red is for, blue against.",
     "Attention": "How much each tile counts, whether for or against.",
-    "Dependency": "The tiles that shaped the one outlined in green, against an even share.",
+    "Dependency": "What each tile adds to the green one's score. Red adds, blue takes away.",
 }
 
 
@@ -82,6 +82,7 @@ class MapControls(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.map = combo("The map to show. Clicking a tile shows its dependency map.", MAPS)
+        self.map.setMinimumContentsLength(8)
         self.column = combo("The class whose evidence is shown.")
         self.attention = combo(
             "Log and percentile show detail where a few tiles take most attention.",
@@ -136,7 +137,7 @@ class MapControls(QWidget):
 
     def _on_change(self, *_: object) -> None:
         name = self.map.currentText()
-        self.column.setVisible(name in MAPS[:2])
+        self.column.setVisible(name != "Attention")
         self.attention.setVisible(name == "Attention")
         self.meaning.say(_MEANINGS[name])
         self.changed.emit()
