@@ -166,7 +166,7 @@ class Training(Options):
         within=(1, 10_000),
     )
     learning_rate: float | None = option(
-        1e-3,
+        None,
         "Peak learning rate of AdamW. Default: 0.001, or the rate chosen for a comparator.",
         within=(1e-6, 1),
     )
@@ -191,7 +191,7 @@ class Training(Options):
         within=(0, 0.9),
     )
     max_tiles: int = option(
-        2048,
+        1024,
         "Most tiles of one bag in a training step, drawn in patches. Prediction always uses all.",
         within=(1, 10**6),
     )

@@ -54,7 +54,8 @@ def bag(size=100, seed=0):
 
 def embed(net, x):
     h = net.embed.project((x - net.embed.mean) / net.embed.std).relu()
-    return norm(h) if "abmilp" in net.architecture.name else h
+    name = net.architecture.name
+    return norm(h) if "abmilp" in name or name == "jigsaw-sa" else h
 
 
 def attention(net, z):

@@ -49,7 +49,8 @@ class Jigsaw(Network):
         shuffled = self.mix(h.index_select(0, shuffle), table, replace(batch, log_weights=weights))
         gaps = z.index_select(0, shuffle) - shuffled
         squared_gaps = torch.linalg.vecdot(gaps, gaps)
-        shuffle_loss = squared_gaps @ batch.uniform(z) / (2 * len(batch.sizes))
+        shares = replace(batch, log_weights=None).uniform(z)
+        shuffle_loss = squared_gaps @ shares / (2 * len(batch.sizes))
         return replace(output, shuffle_loss=shuffle_loss)
 
     def loss(self, batch: Batch, supervision: Supervision, training: Training) -> Tensor:

@@ -18,6 +18,8 @@ from napari_jigsaw_mil.models.self_attention import ATTENTION_RATE, SelfAttentio
 class JigsawSa(JigsawCnn):
     """A tile is read with its neighbours, and then beside any tile of the slide."""
 
+    # Otherwise an unusual tile is so large that nothing its neighbours add can be seen.
+    normalises = True
     self_attends = True
     tuned_rates: ClassVar[Mapping[str, float]] = dict.fromkeys(("attend", "pool"), ATTENTION_RATE)
 

@@ -52,11 +52,7 @@ class Batches:
     def for_training(self, bags: list[int], done: float) -> Batch:
         """Return a batch for the step at which a share of the training is ``done``."""
         favour = max(0, 1 - done / HEAD_START)
-        batch = self._sampled(bags, correction=1 - favour, subsets="subset" in self.augment)
-        if favour and self.favours_unusual:
-            head_start = favour * _UNUSUAL_POWER * batch.each(self._unusual, batch.features)
-            weights = head_start if batch.log_weights is None else head_start + batch.log_weights
-            batch = replace(batch, log_weights=weights)
+        batch = self._sampled(bags, favour, subsets="subset" in self.augment)
         return replace(
             batch,
             cells=[None if cells is None else _turned(cells, self.random) for cells in batch.cells],
@@ -66,7 +62,7 @@ class Batches:
 
     def for_watching(self, bags: list[int]) -> Batch:
         """Return a batch that estimates the result of the whole bags, at a bounded cost."""
-        return self._sampled(bags, correction=1, subsets=False)
+        return self._sampled(bags, favour=0, subsets=False)
 
     def remember(self, batch: Batch, attention: Tensor) -> None:
         """Take note of the attention that the last batch got."""
@@ -79,7 +75,7 @@ class Batches:
                 mean = np.average(values.numpy(), weights=np.exp(sample.log_weights))
                 self._samplers[bag].remember(sample, values.numpy() / mean)
 
-    def _sampled(self, bags: list[int], correction: float, subsets: bool) -> Batch:
+    def _sampled(self, bags: list[int], favour: float, subsets: bool) -> Batch:
         items, self._samples = [], []
         for bag in bags:
             features, cells = self.store[bag]
@@ -90,29 +86,31 @@ class Batches:
             items.append((features, cells))
             self._samples.append((bag, sample))
         batch = pack(items)
-        log_weights = np.concatenate([sample.log_weights for _, sample in self._samples])
-        if not log_weights.any():
+        weights = (1 - favour) * np.concatenate([sample.log_weights for _, sample in self._samples])
+        if favour and self.favours_unusual:
+            starts = [self._head_start(bag)[sample.tiles] for bag, sample in self._samples]
+            weights += favour * np.concatenate(starts)
+        if not weights.any():
             return batch
-        weights = torch.from_numpy(correction * log_weights).float().to(self.store.device)
-        return replace(batch, log_weights=weights)
+        return replace(batch, log_weights=torch.from_numpy(weights).float().to(self.store.device))
+
+    def _head_start(self, bag: int) -> np.ndarray:
+        """Return the tiles' log weights at the start. None counts for more than its whole bag."""
+        unusual = self.store.unusual(bag)
+        bound = math.log(len(unusual))
+        return (_UNUSUAL_POWER * unusual).clip(-bound, bound)
 
     def _draw(self, bag: int, features: Tensor, cells: Cells | None, subsets: bool) -> Sample:
         size = len(features)
         if size > self.max_tiles:
             if bag not in self._samplers:
-                self._samplers[bag] = PatchSampler(self.store.rarity(bag), self.max_tiles)
+                self._samplers[bag] = PatchSampler(self.store.unusual(bag), cells, self.max_tiles)
             return self._samplers[bag].draw(cells, self.random)
         tiles = np.arange(size)
         if subsets:
             count = math.ceil(self.random.uniform(0.75, 1) * size)
             tiles = np.sort(self.random.choice(size, count, replace=False))
         return Sample(tiles, np.zeros(len(tiles)))
-
-    def _unusual(self, features: Tensor) -> Tensor:
-        """Return the logarithm of each tile's squared distance from the bag's mean, as a ratio."""
-        x = self.network.embed.standardise(features)
-        squares = x.sub_(x.mean(0)).square_().sum(1) + 1e-12
-        return (squares / squares.quantile(0.5)).clamp(0.5, 3).log()
 
 
 def _turned(cells: Cells, random: np.random.Generator) -> Cells:

@@ -9,17 +9,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import pad
+from scipy.stats import rankdata
 
 from napari_jigsaw_mil.models.batch import Cells
 from napari_jigsaw_mil.models.neighbours import grid_cells, neighbour_table
 
-_LARGEST_EDGE, _SMALLEST_EDGE, _FEWEST_PATCHES = 8, 4, 16
+_LARGEST_EDGE, _SMALLEST_EDGE, _FEWEST_PATCHES = 8, 4, 20
 # The shares of a sample that go to rare patches and to attended ones. The rest is spread evenly.
 _RARE_SHARE, _ATTENDED_SHARE = 0.25, 0.25
-_SKETCH_WIDTH, _ANCHORS, _NEAREST_ANCHORS = 32, 256, 8
 _RAREST = 0.002
 
 
@@ -34,9 +31,9 @@ class Sample:
 class PatchSampler:
     """Draws from one bag, and remembers what the network made of it."""
 
-    def __init__(self, rarity: np.ndarray, limit: int) -> None:
-        self.rarity, self.limit = rarity, limit
-        self.attention = np.zeros(len(rarity), np.float32)
+    def __init__(self, unusual: np.ndarray, cells: Cells | None, limit: int) -> None:
+        self.rarity, self.limit = _rarity(unusual, cells), limit
+        self.attention = np.zeros(len(unusual), np.float32)
 
     def draw(self, cells: Cells | None, random: np.random.Generator) -> Sample:
         """Draw about ``limit`` tiles, and never more."""
@@ -69,27 +66,14 @@ class PatchSampler:
         return np.arange(len(self.rarity))
 
 
-def rarity(features: Tensor, cells: Cells | None) -> np.ndarray:
-    """Return (N,): 1 for the tiles least like the rest of their slide, falling fast for others.
-
-    A tile is rare if few others are near it in feature space. Each is first averaged with its
-    neighbours, so that a patch of rare tissue stands out from single odd tiles. No label is used.
-    """
-    random = np.random.default_rng(0)
-    projection = random.standard_normal((features.shape[1], _SKETCH_WIDTH), np.float32)
-    std = features[:: len(features) // 2000 + 1].float().std(0, correction=0).cpu()
-    scaled = torch.from_numpy(projection) / std.clamp_min(0.05 * std.mean() + 1e-12)[:, None]
-    parts = (part.float() @ scaled.to(part.device) for part in features.split(4096))
-    sketch = torch.cat(list(parts)).cpu()
-    sketch -= sketch.mean(0)
+def _rarity(unusual: np.ndarray, cells: Cells | None) -> np.ndarray:
+    """Return (N,), falling fast from the most unusual tiles and from the most unusual clusters."""
+    measures = [unusual]
     if cells is not None:
-        table = torch.from_numpy(neighbour_table([grid_cells(cells, len(cells), "neighbours")], 1))
-        sketch = pad(sketch, (0, 0, 0, 1))[table].mean(1)
-    anchors = sketch[random.permutation(len(sketch))[:_ANCHORS]]
-    nearest = min(_NEAREST_ANCHORS, len(anchors))
-    distances = torch.cdist(sketch, anchors).topk(nearest, largest=False).values.mean(1)
-    ranks = distances.argsort(descending=True, stable=True).argsort().numpy()
-    return (1 / (1 + (ranks / (_RAREST * len(ranks))) ** 2)).astype(np.float32)
+        table = neighbour_table([grid_cells(cells, len(cells), "neighbours")], radius=1)
+        measures.append(np.append(unusual, 0)[table].mean(1))
+    ranks = rankdata(-np.array(measures), axis=1) / len(unusual)
+    return (1 / (1 + (ranks / _RAREST) ** 2)).sum(0, dtype=np.float32)
 
 
 def _squares(cells: Cells, edge: int, shift: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch import Tensor
 from napari_jigsaw_mil.devices import pick_device
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.models.batch import Batch, Cells
-from napari_jigsaw_mil.training.sampling import rarity
+from napari_jigsaw_mil.training.unusual import unusualness
 
 # Past this, files are read again: the system's own cache holds them, and gives way when it must.
 HOST_BYTES = 256 * 2**20
@@ -57,7 +57,7 @@ class BagStore:
     ) -> None:
         self.loaders, self.summaries, self._device_name = loaders, summaries, device
         self._kept: dict[int, tuple[Tensor, Cells | None]] = {}
-        self._rarities: dict[int, np.ndarray] = {}
+        self._unusual: dict[int, np.ndarray] = {}
 
     @cached_property
     def device(self) -> torch.device:
@@ -82,11 +82,11 @@ class BagStore:
             self._kept[index] = item
         return item
 
-    def rarity(self, index: int) -> np.ndarray:
-        """Return how rare each tile is in its own bag, which is the same for every fold."""
-        if index not in self._rarities:
-            self._rarities[index] = rarity(*self[index])
-        return self._rarities[index]
+    def unusual(self, index: int) -> np.ndarray:
+        """Return how unusual each tile is in its own bag, which is the same for every fold."""
+        if index not in self._unusual:
+            self._unusual[index] = unusualness(self[index][0])
+        return self._unusual[index]
 
     def statistics(self, indices: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each channel's mean and standard deviation, with each bag counting equally."""
