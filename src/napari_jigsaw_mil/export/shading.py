@@ -47,7 +47,7 @@ def shade(
     values = (prediction.scores if is_score else prediction.contributions)[:, column]
     centre = prediction.task.neutral_score(prediction.base) if is_score else 0.0
     strength = np.abs(values - centre)
-    limit = float(strength.max()) or 1.0
+    limit = _rounded_up(strength.max())
     return Shading(
         f"{name}: {prediction.columns[column]}", values, (centre - limit, centre + limit), strength
     )
@@ -59,8 +59,16 @@ def _effects(dependency: "Dependency", column: int, title: str) -> Shading:
     shown = (effects != 0) & (dependency.remark(column) is None)
     shown[dependency.tile] = False
     values = np.where(shown, effects, np.nan)
-    limit = float(np.abs(effects[shown]).max(initial=0)) or 1.0
+    limit = _rounded_up(np.abs(effects[shown]).max(initial=0))
     return Shading(title, values, (-limit, limit), np.abs(values))
+
+
+def _rounded_up(limit: float) -> float:
+    """For some other limits, such as 4.5 or 9, napari's colour bar labels only its zero."""
+    if not limit:
+        return 1.0
+    steps = np.array([1, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 10]) * 10 ** np.floor(np.log10(float(limit)))
+    return float(steps[steps >= limit].min(initial=steps[-1]))
 
 
 def _rescaled(attention: np.ndarray, scale: str) -> np.ndarray:
