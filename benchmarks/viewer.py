@@ -17,8 +17,9 @@ import numpy as np
 import psutil
 
 import napari_jigsaw_mil as jm
-from benchmarks.common import alone, header, quick_model, row, seconds
-from benchmarks.scale import random_bag
+from benchmarks.common import alone, header, lattice, quick_model, row, seconds
+from napari_jigsaw_mil.commands.demo import pairing_demo
+from napari_jigsaw_mil.settings import Training
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -68,15 +69,13 @@ class Stalls:
         self._last = time.perf_counter()
 
 
-def analysis(slide: Path, folder: Path, models: list[Path]) -> None:
-    from napari_jigsaw_mil.gui.analyse.overlay import Look, Overlay
-
+def analysis(slide: Path, folder: Path, model: Path, dense: Path) -> None:
     ui = start_viewer()
     dock = ui.dock("Analyse")
     dock.form.assign({"cache": folder / "cache"})
     ui.open(Path(__file__).parents[1] / "sample_data" / "new" / "synthetic_53.tiff")
-    ui.analyse(models[0])  # Loads the encoder.
-    layer = ui.open(slide)
+    ui.analyse(model)  # Loads the encoder.
+    ui.open(slide)
     ui.idle(0.5)
     stalls, start = Stalls(), time.perf_counter()
     ui.press(dock.run_button)
@@ -87,27 +86,8 @@ def analysis(slide: Path, folder: Path, models: list[Path]) -> None:
     ui.idle(0.5)
     row("Longest stall of the window during that run, ms", 1000 * stalls.longest)
     dock.state.overlay.hide()
-    for path in models:
-        model, bag = jm.load_model(path), random_bag(50_000)
-        overlay = Overlay(ui.viewer, layer, "")
-        prediction = replace(
-            model.predict(random_bag(100)),
-            attention=np.ones(len(bag)),
-            scores=bag.features[:, :2],
-            contributions=bag.features[:, :2],
-        )
-        overlay.take(jm.Analysis("", model, bag, prediction))
-        clicks = [
-            seconds(lambda t=t, o=overlay: (o.pick(t), o.draw(Look("Dependency"))))
-            for t in range(1000, 50_000, 5000)
-        ]
-        row(
-            f"Click to dependency map, 50,000 tiles, {model.architecture.name}, ms",
-            1000 * float(np.median(clicks)),
-        )
-        overlay.hide()
     ui.open(slide)
-    ui.analyse(models[-1])
+    ui.analyse(dense)
     ui.open(slide)
     row(
         f"Cached slide of {len(dock.selector.states[-2].overlay.coords):,} tiles, s",
@@ -119,7 +99,7 @@ def analysis(slide: Path, folder: Path, models: list[Path]) -> None:
         ui.viewer.layers.clear()
         ui.idle(0.1)
         ui.open(slide)
-        ui.analyse(models[0])
+        ui.analyse(model)
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss / 1e6)
     row(
@@ -127,6 +107,39 @@ def analysis(slide: Path, folder: Path, models: list[Path]) -> None:
         f"{np.mean(sizes[-5:]) - np.mean(sizes[:5]):+.0f}",
     )
     ui.viewer.close()
+
+
+def clicks(run: Path, slide: Path, tiles: int = 50_000) -> None:
+    """Click on a slide that repeats the tiles of the demo's, where links and partners are drawn."""
+    from napari_jigsaw_mil.gui.choices import ModelChoice
+
+    small = jm.analyse(run, slide)
+    features = np.resize(small.bag.features, (tiles, small.bag.features.shape[1]))
+    bag = replace(small.bag, features=features, coords=lattice(tiles, 64))
+    start = time.perf_counter()
+    large = jm.Analysis("large", small.model, bag, small.model.predict(bag))
+    row(f"Scoring {tiles:,} tiles, in the background, s", time.perf_counter() - start)
+    row("Preparing their dependency maps, likewise, s", seconds(lambda: large.dependency(0)))
+
+    ui = start_viewer()
+    dock, edge = ui.dock("Analyse"), int(bag.coords.max()) + 64
+    levels = [np.broadcast_to(np.uint8(230), (edge >> n, edge >> n, 3)) for n in range(5)]
+    layer = ui.viewer.add_image(levels, rgb=True, units="um")
+    overlay = dock.state.overlay_for(ui.viewer, ModelChoice.of(run))
+    overlay.take(large)
+    dock.panel.present(dock.state)
+    times, linked = [], 0
+    for tile in np.argsort(-large.prediction.scores[:, 1])[:2000:100]:
+        ui.settle()
+        ui.idle(0.3)
+        point = ui.on_screen(layer, *(bag.coords[tile] + 32))
+        times.append(1000 * seconds(lambda point=point: ui.drag(point)))
+        linked += len(overlay.explanation.partners) > 0
+    row(
+        f"Click to map, words and links ({linked} of {len(times)} clicks had links), ms",
+        f"first {times[0]:.0f}; then {np.median(times[1:]):.0f}, at most {max(times[1:]):.0f}",
+    )
+    ui.stop()
 
 
 def start_up() -> None:
@@ -151,12 +164,10 @@ def main(slide: Path) -> None:
     header("Analyse | ")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        models = [
-            quick_model(folder, model).model_path
-            for model in ("jigsaw-cnn", "jigsaw-transformer", "sa-abmilp")
-        ]
-        models.append(quick_model(folder / "dense", mpp=0.5, tile_px=88).model_path)
-        alone(analysis, slide, folder, models)
+        dense = quick_model(folder / "dense", mpp=0.5, tile_px=88).model_path
+        alone(analysis, slide, folder, quick_model(folder, Training().model).model_path, dense)
+        demo = pairing_demo(folder / "pairing", jm.Progress())
+        alone(clicks, demo.run.model_path, demo.slide)
     start_up()
 
 

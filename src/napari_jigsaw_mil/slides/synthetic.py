@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import tifffile
@@ -12,10 +13,14 @@ from napari_jigsaw_mil.pixels import Pixels, resize
 
 _GLASS = (244, 243, 245)
 
+Kind = Literal["nest", "pigment"]
+#: Of each kind of patch: the µm² for each of its spots, their radius in µm, and their colour.
+_SPOTS = {"nest": (90, 4.6, (84, 44, 128)), "pigment": (60, 3.2, (140, 92, 40))}
+
 
 @dataclass(frozen=True)
 class Lesion:
-    """A disc of large, crowded nuclei, in level-0 pixels."""
+    """A disc of crowded nuclei or of pigment, in level-0 pixels."""
 
     x: int
     y: int
@@ -27,12 +32,22 @@ def draw_slide(
 ) -> tuple[Pixels, Lesion | None]:
     """Draw a piece of tissue of (width, height) pixels."""
     section = _Section(np.random.default_rng(seed), size, mpp)
-    section.add_nuclei(section.scattered(900), 2.6, (112, 72, 152))
     for centre in section.scattered(45_000):
         section.add_gland(centre)
     found = section.add_lesion() if lesion else None
-    section.trim()
-    return section.cv2.GaussianBlur(section.image, (3, 3), 0), found
+    return section.finish(), found
+
+
+def draw_pair(
+    seed: int, size: tuple[int, int], mpp: float, kinds: tuple[Kind, Kind]
+) -> tuple[Pixels, list[Lesion]]:
+    """Draw a piece of tissue with a patch near its left end and another near its right."""
+    section, patches = _Section(np.random.default_rng(seed), size, mpp), []
+    for kind, across in zip(kinds, (0.26, 0.74), strict=True):
+        place = np.add((across, 0.5), section.random.uniform(-1, 1, 2) * (0.02, 0.08))
+        radius = int(size[0] * section.random.uniform(0.09, 0.11))
+        patches.append(section.add_patch(kind, (place * size).astype(int), radius))
+    return section.finish(), patches
 
 
 class _Section:
@@ -43,6 +58,7 @@ class _Section:
         light, deep = np.array([(243, 205, 226), (219, 132, 178)]) + random.normal(0, 4, 3)
         eosin = np.linspace(light, deep, 256).clip(0, 255).astype(np.uint8)
         self.image = eosin[self._noise(3, stretch=4) // 2 + self._noise(70) // 2]
+        self.add_nuclei(self.scattered(900), 2.6, (112, 72, 152))
 
     def _noise(self, grain_um: float, stretch: float = 1) -> Pixels:
         across, down = np.multiply(self.size, self.mpp) / grain_um
@@ -71,14 +87,18 @@ class _Section:
     def add_lesion(self) -> Lesion:
         centre = (np.divide(self.size, 2) * self.random.uniform(0.7, 1.3, 2)).astype(int)
         radius = int(min(self.random.uniform(110, 170) / self.mpp, min(self.size) / 5))
-        count = int(np.pi * (radius * self.mpp) ** 2 / 90)
+        return self.add_patch("nest", centre, radius)
+
+    def add_patch(self, kind: Kind, centre: np.ndarray, radius: int) -> Lesion:
+        um2_each, spot_um, colour = _SPOTS[kind]
+        count = int(np.pi * (radius * self.mpp) ** 2 / um2_each)
         distances = radius * np.sqrt(self.random.random((count, 1)))
         points = centre + distances * _directions(self.random.uniform(0, 2 * np.pi, count))
-        self.add_nuclei(points, 4.6, (84, 44, 128))
+        self.add_nuclei(points, spot_um, colour)
         return Lesion(int(centre[0]), int(centre[1]), radius)
 
-    def trim(self) -> None:
-        """Leave glass outside a wavy outline."""
+    def finish(self) -> Pixels:
+        """Leave glass outside a wavy outline, and soften the picture."""
         angles = np.linspace(0, 2 * np.pi, 360)
         waves = [0.12 / n * np.sin(n * angles + self.random.uniform(0, 7)) for n in (2, 3, 5, 9)]
         reach = 0.84 + np.sum(waves, axis=0)
@@ -86,6 +106,7 @@ class _Section:
         outside = np.ones(self.image.shape[:2], np.uint8)
         self.cv2.fillPoly(outside, [outline.astype(np.int32)], 0)
         self.image[outside.view(bool)] = _GLASS
+        return self.cv2.GaussianBlur(self.image, (3, 3), 0)
 
 
 def _directions(angles: np.ndarray) -> np.ndarray:
