@@ -81,7 +81,7 @@ def shuffled_run(work: Path, seed: int) -> dict[str, dict]:
     table[columns] = random.permutation(table[columns].to_numpy())
     table.to_csv(labels := work / "shuffled.csv", index=False)
     options = {"labels": labels, "covariates": COVARIATES["liver"], **OUTCOME}
-    options |= {"model": "abmilp", "epochs": 5, "seed": seed}
+    options |= {"model": "abmilp", "seed": seed}
     metrics = jm.train(data / "bags", work / "shuffled", overwrite=True, **options).metrics
     return {"Image only": metrics["baselines"]["image"], "With covariates": metrics}
 

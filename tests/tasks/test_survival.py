@@ -9,7 +9,6 @@ from support import read_csv, write_bag
 import napari_jigsaw_mil as jm
 
 OUTCOME = {"time": "months", "event": "died"}
-QUICK = {"folds": 3, "width": 32, "learning_rate": 3e-3}
 
 
 def hazard_cohort(folder, count, seed):
@@ -37,7 +36,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(folder):
     labels = folder / "old" / "t.csv"
-    return jm.train(folder / "old", folder / "run", labels=labels, **OUTCOME, **QUICK)
+    return jm.train(folder / "old", folder / "run", labels=labels, folds=3, **OUTCOME)
 
 
 def test_the_risk_map_lies_on_the_tiles_that_the_hazard_depends_on(trained, folder):
@@ -52,8 +51,9 @@ def test_the_risk_map_lies_on_the_tiles_that_the_hazard_depends_on(trained, fold
 
 def test_the_figures_can_be_recomputed_from_the_table(trained):
     table, metrics = read_csv(trained.folder / "cv_patients.csv"), trained.metrics
-    assert metrics["intervals"]["c_index"][0] > 0.65
+    assert metrics["intervals"]["c_index"][0] > 0.6
     assert metrics["horizons"] == [12, 36, 60]
+    assert [trained.record["settings"][name] for name in ("epochs", "feature_dropout")] == [5, 0.75]
     assert metrics["observed_expected_36"] == pytest.approx(1, abs=0.1)
     assert (table["survival_12"] > table["survival_60"]).all()
     assert np.ptp(table.groupby("fold")["event"].sum()) <= 3

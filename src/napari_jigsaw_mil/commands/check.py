@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from napari_jigsaw_mil.commands.estimate import encoding_seconds, training_seconds
-from napari_jigsaw_mil.commands.planning import check_plan
+from napari_jigsaw_mil.commands.planning import check_plan, training_for
 from napari_jigsaw_mil.encoders.weights import encoder_entry, is_at_hand
 from napari_jigsaw_mil.errors import JigsawError, explain
 from napari_jigsaw_mil.extraction.tiler import SlideTiler
@@ -224,7 +224,7 @@ def _estimate(
         *(_measure(s, cut, runtime, progress, show=s is sample[0]) for s in sample), strict=True
     )
     tiles = max(1, round(float(np.mean(sizes))))
-    trainings = [replace(training, model=name) for name in models]
+    trainings = [training_for(cohort, training, name) for name in models]
     seconds = sum(
         training_seconds(cohort, one, tiling, tiles, widths[0], runtime, progress)
         for one in trainings

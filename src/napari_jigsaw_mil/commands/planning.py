@@ -9,6 +9,7 @@ from napari_jigsaw_mil.catalogue import find_encoder
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.models.base import Architecture, build_network
+from napari_jigsaw_mil.models.comparator import Comparator
 from napari_jigsaw_mil.runs import idle_options
 from napari_jigsaw_mil.runs.cohort import Cohort
 from napari_jigsaw_mil.settings import Tiling, Training
@@ -30,6 +31,18 @@ def architecture_for(
         instance_norm=training.instance_norm,
         centred=cohort.task.centred,
     )
+
+
+def training_for(cohort: Cohort, training: Training, model: str) -> Training:
+    """Return how to train one model, with the task's defaults where the user gave no value."""
+    task, training = cohort.task, replace(training, model=model)
+    if not training.patience:
+        training = replace(training, epochs=training.epochs or task.epochs)
+    if task.context_rate and not training.context_rate:
+        network = build_network(architecture_for(cohort, training, 8, None))
+        if not isinstance(network, Comparator):  # Its own layers are all that it learns with.
+            training = replace(training, context_rate=task.context_rate)
+    return training
 
 
 def check_plan(cohort: Cohort, models: Sequence[str], options: Mapping[str, Any]) -> Tiling | None:

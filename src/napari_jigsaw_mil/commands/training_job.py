@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from napari_jigsaw_mil import files
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.commands.check import Inputs
-from napari_jigsaw_mil.commands.planning import architecture_for, check_plan
+from napari_jigsaw_mil.commands.planning import architecture_for, check_plan, training_for
 from napari_jigsaw_mil.encoders.encoder import starting_state
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.files import StrPath, digest
@@ -66,7 +66,9 @@ def trained_runs(
         validate = partial(
             _cross_validate, cohort, cohort.store(runtime.device), workspace, runtime
         )
-        results = {name: validate(replace(training, model=name), progress) for name in folders}
+        results = {
+            name: validate(training_for(cohort, training, name), progress) for name in folders
+        }
         workspace.begin_writing()
         runs = {}
         for done, (name, folder) in enumerate(folders.items()):

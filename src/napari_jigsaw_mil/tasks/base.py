@@ -68,8 +68,10 @@ class Task(ABC):
     takes_votes: ClassVar[bool] = False
     #: Whether a patient's slides always form one bag.
     pools_patients: ClassVar[bool] = False
-    #: The default of ``--feature-dropout``.
+    #: Its defaults for these options. None leaves one to the cohort's size or to the network.
     feature_dropout: ClassVar[float] = 0.25
+    epochs: ClassVar[int | None] = None
+    context_rate: ClassVar[float | None] = None
     #: The metric that ranks models.
     headline: ClassVar[str]
     #: The report's plots, of which the Train dock shows the first.
