@@ -1,16 +1,37 @@
+import numpy as np
 import pytest
 from support import LESION_SLIDE, read_csv
+
+import napari_jigsaw_mil as jm
 
 
 def test_the_demo_predicts_slides_that_it_did_not_train_on(cli, tmp_path):
     for _ in range(2):
-        assert cli("demo", "--out", tmp_path, "--no-gui")[0] == 0
+        status, printed = cli("demo", "--out", tmp_path, "--no-gui")
+        assert status == 0
     table = read_csv(tmp_path / "predictions.csv")
     assert table["prediction"].tolist() == table["label"].tolist() == ["normal", "lesion"] * 2
     assert not set(table["slide_id"]) & set(
         read_csv(tmp_path / "run" / "cv_predictions.csv")["slide_id"]
     )
     assert len(list((tmp_path / "maps").glob("synthetic_*.png"))) == 4
+
+    # Where the tip says to click, the score comes from the other patch.
+    pairing = tmp_path / "pairing"
+    table = read_csv(pairing / "predictions.csv")
+    assert table["prediction"].tolist() == table["label"].tolist() == ["unpaired", "paired"] * 2
+    drawn = read_csv(pairing / "new_slides" / "labels.csv").iloc[1]
+    analysis = jm.analyse(pairing / "run", pairing / "new_slides" / f"{drawn['slide_id']}.tiff")
+    centres = analysis.bag.coords + analysis.bag.tile_size / 2
+    sides = ["left", "right"] if "patch on the left" in printed else ["right", "left"]
+    to_clicked, to_other = (
+        np.linalg.norm(centres - (drawn[f"{side}_x"], drawn[f"{side}_y"]), axis=1) for side in sides
+    )
+    dependency = analysis.dependency(to_clicked.argmin())
+    own, from_others = dependency.parts(1)
+    assert dependency.remark(1) is None
+    assert from_others > 2 * abs(own)
+    assert (to_other[dependency.partners(1, 3)] < 150).all()
 
 
 def test_the_cache_is_shown_and_cleared_of_its_own_files_only(cli, tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from napari_jigsaw_mil.catalogue import ENCODERS
 from napari_jigsaw_mil.cli.console import print_table, progress_bars, say
@@ -11,6 +11,7 @@ from napari_jigsaw_mil.errors import JigsawError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from napari_jigsaw_mil.commands.demo import Demo
     from napari_jigsaw_mil.runs.run import Run
 
 
@@ -20,15 +21,25 @@ def demo(out: str, no_gui: bool) -> int:
 
     with progress_bars() as progress:
         result = demo(out, progress=progress)
+    _print_demo("1. Does a slide have a lesion?", result, Path(out))
+    pairing = cast("Demo", result.pairing)
+    _print_demo("2. Are a slide's two patches of different kinds?", pairing, Path(out) / "pairing")
+    say(f"Open {pairing.slide} in napari, with the second model.\n{pairing.tip}")
+    if no_gui or not has_display():
+        return 0
+    return view(pairing.slide, pairing.run.model_path, pairing.tip)
+
+
+def _print_demo(question: str, result: "Demo", out: Path) -> None:
+    say(question)
     _print_run(result.run)
-    shown = result.predictions[["slide_id", "label", "prediction", "prob_lesion"]].round(3)
+    columns = ["slide_id", "label", "prediction", f"prob_{result.run.metrics['classes'][-1]}"]
     say("\nSynthetic slides that the model did not train on:")
-    print_table(list(shown), shown.to_numpy().tolist())
-    say(f"Predictions: {Path(out) / 'predictions.csv'}\nHeatmaps: {Path(out) / 'maps'}")
-    return 0 if no_gui or not has_display() else view(result.slide, result.run.model_path)
+    print_table(columns, result.predictions[columns].round(3).to_numpy().tolist())
+    say(f"Predictions: {out / 'predictions.csv'}\nHeatmaps: {out / 'maps'}\n")
 
 
-def view(slide: Path, model: Path | None) -> int:
+def view(slide: Path, model: Path | None, tip: str = "") -> int:
     from napari_jigsaw_mil.commands.doctor import has_display
 
     if not has_display():
@@ -39,7 +50,7 @@ def view(slide: Path, model: Path | None) -> int:
         from napari_jigsaw_mil.gui.launch import launch
     except ImportError as error:
         raise JigsawError(f"napari cannot start ({error}). Run `jigsaw-mil doctor`.") from error
-    launch(slide, model)
+    launch(slide, model, tip)
     return 0
 
 

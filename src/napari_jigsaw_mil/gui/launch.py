@@ -22,7 +22,7 @@ def open_dock(viewer: Any, name: str) -> Any:
     return widget
 
 
-def launch(slide: Path, model: Path | None) -> None:
+def launch(slide: Path, model: Path | None, tip: str = "") -> None:
     """Show a slide, analyse it if there is a model, and wait until napari is closed."""
     from napari_jigsaw_mil.gui.reader import slide_layer
     from napari_jigsaw_mil.inputs.discovery import discover
@@ -33,6 +33,8 @@ def launch(slide: Path, model: Path | None) -> None:
     viewer.canvas.overlays.scale_bar.visible = True
     dock = open_dock(viewer, "Analyse")
     QTimer.singleShot(200, viewer.reset_view)  # Once the dock has taken its room.
+    if tip:
+        dock.panel.invite(tip)
     if model:
         dock.use_model(model)
         dock.run()
