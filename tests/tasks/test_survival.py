@@ -51,7 +51,7 @@ def test_the_risk_map_lies_on_the_tiles_that_the_hazard_depends_on(trained, fold
 
 def test_the_figures_can_be_recomputed_from_the_table(trained):
     table, metrics = read_csv(trained.folder / "cv_patients.csv"), trained.metrics
-    assert metrics["intervals"]["c_index"][0] > 0.6
+    assert metrics["intervals"]["c_index"][0] > 0.65
     assert metrics["horizons"] == [12, 36, 60]
     assert [trained.record["settings"][name] for name in ("epochs", "feature_dropout")] == [5, 0.75]
     assert metrics["observed_expected_36"] == pytest.approx(1, abs=0.1)

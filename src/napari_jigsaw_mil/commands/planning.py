@@ -9,7 +9,6 @@ from napari_jigsaw_mil.catalogue import find_encoder
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.features.feature_file import read_features
 from napari_jigsaw_mil.models.base import Architecture, build_network
-from napari_jigsaw_mil.models.comparator import Comparator
 from napari_jigsaw_mil.runs import idle_options
 from napari_jigsaw_mil.runs.cohort import Cohort
 from napari_jigsaw_mil.settings import Tiling, Training
@@ -38,10 +37,11 @@ def training_for(cohort: Cohort, training: Training, model: str) -> Training:
     task, training = cohort.task, replace(training, model=model)
     if not training.patience:
         training = replace(training, epochs=training.epochs or task.epochs)
-    if task.context_rate and not training.context_rate:
+    if task.slow_attention and not training.context_rate:
         network = build_network(architecture_for(cohort, training, 8, None))
-        if not isinstance(network, Comparator):  # Its own layers are all that it learns with.
-            training = replace(training, context_rate=task.context_rate)
+        placed = all(stored.summary.placed for stored in cohort.stored[:1])
+        if network.self_attends:
+            training = replace(training, context_rate=network.context_rate(placed))
     return training
 
 

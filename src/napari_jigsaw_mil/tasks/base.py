@@ -68,10 +68,11 @@ class Task(ABC):
     takes_votes: ClassVar[bool] = False
     #: Whether a patient's slides always form one bag.
     pools_patients: ClassVar[bool] = False
-    #: Its defaults for these options. None leaves one to the cohort's size or to the network.
+    #: Its defaults for these options. None leaves one to the cohort's size.
     feature_dropout: ClassVar[float] = 0.25
     epochs: ClassVar[int | None] = None
-    context_rate: ClassVar[float | None] = None
+    #: Whether self-attention, by default, learns no faster than the other layers that mix tiles.
+    slow_attention: ClassVar[bool] = False
     #: The metric that ranks models.
     headline: ClassVar[str]
     #: The report's plots, of which the Train dock shows the first.

@@ -44,7 +44,7 @@ class Survival(Task):
     # An outcome says little of a slide, so a network soon learns its patients by heart.
     feature_dropout = 0.75
     epochs = 5
-    context_rate = 0.03
+    slow_attention = True
     headline = "c_index"
     plots = (figures.plot_risk_groups, figures.plot_calibration)
     result_plots = (figures.plot_patient,)
