@@ -7,19 +7,20 @@ import argparse
 import hashlib
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import napari_jigsaw_mil as jm
+from benchmarks import composed
 from benchmarks.common import header, quick_model, real_data, row
 from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.options import kind_of
+from napari_jigsaw_mil.settings import Training
 from napari_jigsaw_mil.verbs import options_of
 
 BREAST = {"native": True, "tile_px": 128}
@@ -68,36 +69,6 @@ def lung_set_aside(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
     return _lung(work, "split", _lung_table(), split_column="split")
 
 
-def prostate(work: Path, seed: int, count: int = 60, folds: int = 3) -> tuple[Path, dict[str, Any]]:
-    """Bags of 100 × 50 tiles; in half, one block of 12 to 49 is tumour. Folds share no tile."""
-    folder, random, rows = work / f"prostate-{count}-{seed}", np.random.default_rng(seed), []
-    folder.mkdir(exist_ok=True)
-    pools = {
-        name: random.permutation(tiles)
-        for name, tiles in np.load(real_data() / "prostate" / "resnet18_tile_features.npz").items()
-    }
-    coords = np.column_stack(np.divmod(np.arange(5000), 100)[::-1])
-    for number in range(count):
-        fold = number // 2 % folds
-        features = random.choice(
-            np.concatenate([pools[name][fold::folds] for name in ("gland", "nongland")]), 5000
-        )
-        corner, size = random.integers((93, 43)), random.integers((4, 3), 8) * (number % 2)
-        tumour = ((coords >= corner) & (coords < corner + size)).all(1)
-        features[tumour] = random.choice(pools["tumor"][fold::folds], tumour.sum())
-        with h5py.File(folder / f"{number}.h5", "w") as file:
-            file["features"], file["coords"], file["tumour"] = features, coords, tumour
-        rows.append((number, number % 2, f"pool {fold}"))
-    pd.DataFrame(rows, columns=["slide", "label", "fold"]).to_csv(
-        folder / "labels.csv", index=False
-    )
-    return folder, {"labels": folder / "labels.csv", "split_column": "fold"}
-
-
-def prostate_half(work: Path, seed: int) -> tuple[Path, dict[str, Any]]:
-    return prostate(work, seed, count=30)
-
-
 def epithelial_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
     nuclei = pd.read_csv(real_data() / "colon" / "nuclei.csv").query("type == 'epithelial'")
     centres = nuclei.loc[nuclei["slide_id"] == path.stem, ["x", "y"]].to_numpy() - 1
@@ -108,26 +79,36 @@ def epithelial_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
     )
 
 
-def tumour_tiles(path: Path, bag: jm.Bag) -> np.ndarray:
-    with h5py.File(path) as file:
-        return file["tumour"][:]
-
-
 _IMAGES = (breast, breast_by_batch, colon)
-_FEATURES = (lung, lung_development, lung_set_aside, prostate, prostate_half)
-DATA = {data.__name__: data for data in (*_IMAGES, *_FEATURES)}
-TILE_LABELS = {"colon": epithelial_tiles, "prostate": tumour_tiles}
+_FEATURES = (lung, lung_development, lung_set_aside)
+DATA = {data.__name__: data for data in (*_IMAGES, *_FEATURES, *composed.COHORTS)}
+_CLICKED_BAGS = 24
 
 
-def tile_auc(run: jm.Run, truth: Callable[[Path, jm.Bag], np.ndarray]) -> float:
-    """Rank each slide's tiles with the fold model that did not see it, and average over slides."""
-    aucs = []
-    for slide in (slide for slide in run.record["slides"] if slide["label"] == "1"):
+def tile_figures(data: str, run: jm.Run) -> list[float]:
+    """Average over positive slides, each scored by the fold model that did not see it.
+
+    Returns the AUC of tile scores, the share of normal tiles that score positive, and the lift:
+    the dependency weight that tumour tiles give to gland tiles, over an even share.
+    """
+    figures = []
+    positives = [slide for slide in run.record["slides"] if slide["label"] == "1"]
+    for slide in positives[: _CLICKED_BAGS if "pairs" in data else None]:
         path = Path(slide["slide"] or slide["features"])
         analysis = jm.analyse(run.unseen_by(slide), path, slide_mpp=slide["mpp"])
-        if 0 < (labels := truth(path, analysis.bag)).mean() < 1:
-            aucs.append(roc_auc_score(labels, analysis.prediction.scores[:, 1]))
-    return float(np.mean(aucs))
+        scores = analysis.prediction.scores[:, 1]
+        if data == "colon":
+            if 0 < (epithelial := epithelial_tiles(path, analysis.bag)).mean() < 1:
+                figures.append([roc_auc_score(epithelial, scores), np.nan, np.nan])
+            continue
+        kinds = composed.kinds_of(path)
+        tumour, gland = kinds == composed.TUMOUR, kinds == composed.GLAND
+        if "pairs" not in data:
+            figures.append([roc_auc_score(tumour, scores), np.mean(scores[~tumour] > 0), np.nan])
+        elif analysis.dependency(0):
+            weights = [analysis.dependency(tile).weights for tile in np.flatnonzero(tumour)[:3]]
+            figures.append([np.nan, np.nan, np.mean(weights, 0)[gland].mean() * len(gland)])
+    return np.mean(figures or [[np.nan] * 3], axis=0).tolist()
 
 
 def option(change: str) -> tuple[str, object]:
@@ -157,21 +138,26 @@ def trained(work: Path, data: str, variant: str, seed: int) -> tuple[jm.Run, flo
 
 def report(data: str, variant: str, runs: Sequence[jm.Run], took: Sequence[float]) -> None:
     auc, accuracy = ([run.metrics[name] for run in runs] for name in ("auc", "accuracy"))
-    tiles = ""
-    if data in TILE_LABELS and runs[0].model_path.exists():
-        tiles = f"{np.mean([tile_auc(run, TILE_LABELS[data]) for run in runs]):.3f}"
-    spread = f"{np.mean(auc):.3f} ({min(auc):.3f} to {max(auc):.3f})"
-    row(data, variant, len(runs), spread, f"{np.mean(accuracy):.3f}", tiles, float(np.mean(took)))
+    tiles = [np.nan] * 3
+    if data.endswith(("colon", "lesions", "pairs")) and runs[0].model_path.exists():
+        tiles = np.mean([tile_figures(data, run) for run in runs], axis=0).tolist()
+    headline = f"{np.mean(auc):.3f} ({min(auc):.3f} to {max(auc):.3f})"
+    figures = ("" if np.isnan(value) else f"{value:.3f}" for value in (np.mean(accuracy), *tiles))
+    row(data, variant, len(runs), headline, *figures, float(np.mean(took)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder for the runs")
     parser.add_argument(
-        "--data", default="breast,breast_by_batch,colon,lung,prostate", help=", ".join(DATA)
+        "--data",
+        default="breast,breast_by_batch,colon,lung,pairs,small_lesions",
+        help=", ".join(DATA),
     )
     parser.add_argument(
-        "--models", default="jigsaw-cnn", help="such as jigsaw-cnn:jigsaw_lambda=0,torchmil-abmil"
+        "--models",
+        default=Training().model,
+        help="such as jigsaw-sa:jigsaw_lambda=0,ilra",
     )
     parser.add_argument("--seeds", default="0,1,2")
     given = parser.parse_args()
@@ -179,7 +165,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:  # So that no timed run pays for imports.
         quick_model(Path(folder), folds=2)
     seeds = [int(seed) for seed in given.seeds.split(",")]
-    header("Data | Model | Seeds | AUC (least to most) | Accuracy | Tile AUC | Training, s")
+    header(
+        "Data | Model | Seeds | AUC (least to most) | Accuracy | Tile AUC | "
+        "Normal tiles positive | Lift | Training, s"
+    )
     for data in given.data.split(","):
         for variant in given.models.split(","):
             results = [trained(given.work, data, variant, seed) for seed in seeds]

@@ -173,7 +173,7 @@ class Training(Options):
     context_rate: float | None = option(
         None,
         "Share of the learning rate for the layers that mix tiles. Default: 3 for self-attention, "
-        "and 0.5 for convolutions (0.03 without tile positions).",
+        "and for convolutions 1 in jigsaw-sa, 0.5 in others and 0.03 without tile positions.",
         within=(1e-6, 10),
     )
     initialisation: str = option(
@@ -186,7 +186,7 @@ class Training(Options):
     width: int = option(128, "Channels of a tile's representation.", within=(8, 2048))
     feature_dropout: float | None = option(
         None,
-        "Share of feature values hidden at each training step. Default: 0.25, and 0.75 for "
+        "Share of feature values hidden at each training step. Default: 0.35, and 0.75 for "
         "survival.",
         within=(0, 0.9),
     )

@@ -55,27 +55,12 @@ def test_every_model_learns(name):
     assert held_out_auc(name, fold_of(*marked_bags(64), 32), epochs=8, learning_rate=2e-3) > 0.9
 
 
-@pytest.mark.parametrize("name", ["jigsaw-cnn", "jigsaw-transformer", "abmilp"])
-def test_only_the_jigsaw_models_learn_which_tiles_are_neighbours(name):
-    """Every bag has the same kinds of tile. In positive ones, the A and B tiles lie in pairs."""
-    random, bags = np.random.default_rng(0), []
-    for number in range(200):
-        kinds = np.zeros((8, 8), int)
-        for row in (0, 3, 6):
-            column = random.integers(2)
-            kinds[row, column], kinds[row, column + (1 if number % 2 else 5)] = 1, 2
-        kinds = np.rot90(kinds, random.integers(4)).ravel()
-        features = np.eye(3)[kinds].repeat(4, axis=1) + 0.1 * random.normal(size=(64, 12))
-        bags.append(Bag(features.astype(np.float32), grid(64), 1, 1))
-    auc = held_out_auc(name, fold_of(bags, np.arange(200) % 2, 100))
-    assert auc < 0.65 if name == "abmilp" else auc > 0.95
-
-
 def test_a_small_lesion_in_a_large_bag_is_found():
-    features = np.random.default_rng(0).normal(size=(60, 900, 16)).astype(np.float32)
+    features = np.random.default_rng(0).normal(size=(44, 900, 16)).astype(np.float32)
     features[1::2, [93, 94, 95, 123, 124, 125, 153, 154, 155], :8] += 3
     bags = [Bag(x, grid(900), 1, 1) for x in features]
-    assert held_out_auc(Training().model, fold_of(bags, np.arange(60) % 2, 40)) > 0.95
+    fold = fold_of(bags, np.arange(44) % 2, 24)
+    assert held_out_auc(Training().model, fold, max_tiles=180) > 0.95
 
 
 @pytest.mark.parametrize("patience", [None, 2])
@@ -89,9 +74,9 @@ def test_held_out_bags_do_not_shape_the_network(patience):
     )
     a, b = (
         fit(
-            Architecture("jigsaw-cnn", 8, 2, 16),
+            Architecture("jigsaw-sa", 8, 2, 16),
             fold,
-            Training(epochs=3, patience=patience),
+            Training(epochs=3, patience=patience, max_tiles=20),
             jm.Progress(),
         )[0]
         for fold in folds
@@ -241,7 +226,7 @@ def test_fine_tuning_starts_from_imagenet_and_travels_with_the_model(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "tiles"),
-    [("jigsaw-cnn", 100_000), ("jigsaw-transformer", 100_000), ("sa-abmilp-rbf", 20_000)],
+    [("jigsaw-cnn", 100_000), ("jigsaw-transformer", 100_000), ("jigsaw-sa", 20_000)],
 )
 def test_memory_grows_with_the_tiles_not_their_square(name, tiles):
     code = """

@@ -30,6 +30,9 @@ class JigsawSa(JigsawCnn):
     def prime(self) -> None:
         self.attend.prime()
 
+    def context_rate(self, placed: bool) -> float:
+        return 1.0 if placed else super().context_rate(placed)
+
     def read_out(self, z: Tensor, batch: Batch) -> Output:
         return attend_and_pool(self, self.attend, self.pool, z, batch)
 

@@ -69,7 +69,7 @@ class Task(ABC):
     #: Whether a patient's slides always form one bag.
     pools_patients: ClassVar[bool] = False
     #: Its defaults for these options. None leaves one to the cohort's size.
-    feature_dropout: ClassVar[float] = 0.25
+    feature_dropout: ClassVar[float] = 0.35
     epochs: ClassVar[int | None] = None
     #: Whether self-attention, by default, learns no faster than the other layers that mix tiles.
     slow_attention: ClassVar[bool] = False
