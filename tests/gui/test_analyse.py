@@ -153,7 +153,7 @@ def test_hover_gallery_threshold_and_the_key(ui, analysed):
     score = overlay.layers["Tile score"]
     assert score.colorbar.visible
     assert score.contrast_limits[0] == -score.contrast_limits[1]
-    lesion = score.data
+    lesion = score.data.copy()
     dock.panel.controls.column.setCurrentText("normal")
     np.testing.assert_allclose(score.data, -lesion, atol=1e-5)
     dock.panel.controls.map.setCurrentText("Attention")

@@ -84,7 +84,7 @@ def test_the_figure_shows_a_tiles_signed_effects_and_links(run):
     painted, effects = axes.images[-1], np.delete(dependency.effects[:, 1], 8)
     np.testing.assert_allclose(np.sort(painted.get_array().compressed()), np.sort(effects), 1e-5)
     assert painted.get_clim()[0] == -painted.get_clim()[1]
-    corners = analysis.bag.coords[[*dependency.partners(1, 6), 8]]
+    corners = analysis.bag.coords[[*Explanation.of(analysis.prediction, dependency, 1).partners, 8]]
     assert np.array_equal([patch.get_xy() for patch in axes.patches], corners)
     assert len(axes.lines) == (np.abs(corners - corners[-1]).max(1) > 224).sum() > 0
 
@@ -93,6 +93,15 @@ def test_the_figure_gives_a_remark_in_place_of_a_map_that_would_mislead(run):
     axes = jm.analyse(rewired(run, strength=1e-3), LESION_SLIDE).figure(8).axes[3]
     assert axes.get_xlabel().replace("\n", " ") == NO_PART
     assert (len(axes.images), len(axes.lines), len(axes.patches)) == (1, 0, 1)
+
+
+def test_a_tile_that_adds_next_to_nothing_is_no_partner(analysis):
+    dependency = analysis.dependency(0)
+    effects = np.zeros_like(dependency.effects)
+    effects[:4, 1] = 9, 0.1, -1, 0.3
+    dependency = replace(dependency, effects=effects, strength=np.ones(2), specificity=np.ones(2))
+    explanation = Explanation.of(analysis.prediction, dependency, 1)
+    assert (explanation.partners.tolist(), explanation.effects.tolist()) == ([2, 3], [-1, 0.3])
 
 
 def test_a_link_runs_from_edge_to_edge_and_touching_tiles_have_none():

@@ -31,7 +31,7 @@ PAIRING_OPTIONS: dict[str, Any] = {
     "mpp": PAIRING_MPP,
     "tile_px": 64,
     "folds": 3,
-    # So few slides are otherwise often learned by heart before the rule is found.
+    # The defaults find the rule too. These memorise less of so few slides, so the map is cleaner.
     "feature_dropout": 0.6,
     "learning_rate": 5e-4,
 }

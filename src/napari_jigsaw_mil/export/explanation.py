@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from napari_jigsaw_mil.training.model import Prediction
 
 PARTNERS = 6
+# Of the strongest effect. A link to a tile that adds less would draw the eye to next to nothing.
+_WEAKEST_PARTNER = 0.2
 # The ends of ColorBrewer's blue to red, which people with any colour vision can tell apart.
 AGAINST, FOR = "#2166ac", "#b2182b"
 PICKED = "#00e676"
@@ -40,6 +42,8 @@ class Explanation:
     def of(cls, prediction: "Prediction", dependency: "Dependency", column: int) -> "Explanation":
         remark = dependency.remark(column)
         partners = dependency.partners(column, 0 if remark else PARTNERS)
+        sizes = np.abs(dependency.effects[partners, column])
+        partners = partners[sizes >= _WEAKEST_PARTNER * sizes.max(initial=0)]
         neutral = prediction.task.neutral_score(prediction.base)
         return cls(
             tile=dependency.tile,

@@ -8,7 +8,6 @@ from napari.layers import Image
 from napari.utils.colormaps import Colormap
 
 from napari_jigsaw_mil.export.explanation import AGAINST, FOR, Explanation
-from napari_jigsaw_mil.export.explanation import PARTNERS as PARTNERS
 from napari_jigsaw_mil.export.raster import Raster, tile_at
 from napari_jigsaw_mil.export.shading import MAPS, Shading, shade
 from napari_jigsaw_mil.gui.analyse.marks import Marks
@@ -82,9 +81,6 @@ class Overlay:
         self.revision = object()
         self._painted.pop("Dependency", None)
         self._explained.clear()
-
-    def partners(self) -> np.ndarray:
-        return self.explanation.partners if self.explanation else np.zeros(0, int)
 
     def tile_at(self, world: Any) -> int | None:
         x, y = to_level_0(self.slide.world_to_data(world))
@@ -175,7 +171,11 @@ class Overlay:
     def _repaint(
         layer: Any, data: np.ndarray, shading: Shading, title: str, transform: dict[str, Any]
     ) -> None:
-        layer.data = data
+        if layer.data.shape == data.shape:  # New data would make napari measure every layer.
+            layer.data[...] = data
+            layer.refresh(extent=False)
+        else:
+            layer.data = data
         if tuple(layer.contrast_limits) != shading.limits:
             layer.contrast_limits_range = layer.contrast_limits = shading.limits
         update_layer(layer, name=title, scale=transform["scale"], translate=transform["translate"])
