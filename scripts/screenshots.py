@@ -13,7 +13,7 @@ from PIL import Image
 from qtpy.QtCore import QSettings
 
 from napari_jigsaw_mil import Progress
-from napari_jigsaw_mil.commands.demo import write_cohort
+from napari_jigsaw_mil.commands.demo import pairing_demo, write_cohort
 from napari_jigsaw_mil.commands.samples import sample_slide
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -27,6 +27,7 @@ def main(out: Path, work: Path) -> None:
     os.environ["JIGSAW_MIL_REVIEWS"] = str(work)
     os.chdir(work)
     write_cohort(Path("slides"), range(20), Progress())
+    pairing = pairing_demo(Path("pairing"), Progress())
     ui = Driver(napari.Viewer())
 
     def save(name: str) -> None:
@@ -48,10 +49,11 @@ def main(out: Path, work: Path) -> None:
     save("train-result")
     analyse = ui.analyse("slides-run1/model.safetensors")
     save("analyse")
-    ui.press(analyse.panel.gallery.buttons["For"][0])
-    ui.viewer.scene.camera.zoom /= 2.5
-    ui.drag(ui.canvas.rect().center())
-    ui.hover(ui.canvas.rect().center())
+    ui.viewer.layers.clear()
+    slide = ui.open(pairing.slide)
+    overlay = ui.analyse("pairing/run/model.safetensors").state.overlay
+    reddest = overlay.coords[overlay.prediction.scores[:, 1].argmax()]
+    ui.drag(ui.on_screen(slide, *(reddest + overlay.size / 2)))
     save("dependency")
     ui.viewer.theme = "light"
     ui.viewer.layers.clear()
