@@ -41,9 +41,11 @@ def test_train_on_outcomes_and_covariates_and_enter_a_patients_values(ui, tmp_pa
     QTest.keyClicks(field := dock.covariates.fields["age"], "80")
     QTest.keyClick(field, Qt.Key.Key_Return)
     ui.settle()
-    ui.pick(dock.covariates.fields["sex"], "m")
+    ui.pick(dock.covariates.fields["sex"], "f")
     ui.settle()
-    model = jm.load_model(tmp_path / "run").given({"age": 80, "sex": "m"})
+    ui.wheel(dock.covariates.fields["sex"])
+    ui.settle()
+    model = jm.load_model(tmp_path / "run").given({"age": 80, "sex": "f"})
     expected = jm.analyse(model, LESION_SLIDE).prediction.outputs
     assert dock.state.overlay.prediction.outputs == pytest.approx(expected)
     assert "image only" not in dock.panel.result.warnings.text()

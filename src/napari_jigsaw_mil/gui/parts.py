@@ -75,7 +75,7 @@ def combo(tip: str, items: tuple[str, ...] = ()) -> QComboBox:
 def narrow(widget: QComboBox) -> QComboBox:
     """Keep a long entry from widening the dock."""
     widget.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    widget.setMinimumContentsLength(6)
+    widget.setMinimumContentsLength(4)
     widget.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
     return widget
 

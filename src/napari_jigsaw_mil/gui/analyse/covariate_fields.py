@@ -20,8 +20,9 @@ class CovariateFields(QWidget):
 
     edited = Signal(dict)
 
-    def __init__(self) -> None:
+    def __init__(self, dock: QWidget) -> None:
         super().__init__()
+        self._dock = dock
         self.fields: dict[str, QLineEdit | QComboBox] = {}
         self._covariates: tuple[Covariate, ...] = ()
         self._rows = QWidget()
@@ -50,6 +51,7 @@ class CovariateFields(QWidget):
         for covariate in covariates:
             if covariate.categories:
                 field = parts.combo(_TIP, (_NOT_KNOWN, *covariate.categories))
+                field.installEventFilter(self._dock)  # The wheel scrolls, and changes nothing.
                 field.activated.connect(self._on_edit)
             else:
                 field = QLineEdit(placeholderText=_NOT_KNOWN, toolTip=parts.tooltip(_TIP))

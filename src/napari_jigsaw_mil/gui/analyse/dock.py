@@ -38,7 +38,7 @@ class AnalyseDock(Dock):
         self.panel, self.area_tools = AnalysisPanel(self), AreaTools()
         self.form, self.hint = Form(self, "analyse"), parts.Text()
         self.note = parts.Text(style=parts.SMALL)
-        self.covariates = CovariateFields()
+        self.covariates = CovariateFields(self)
         self.scale = self.form.section(*_NO_SCALE)
         self.run_button = parts.button("Run", "Analyse the slide with the model.", self.run)
         model = self.form.path("model", MODEL_TIP, "r", "*.safetensors")
