@@ -1,6 +1,7 @@
 """Treat a napari layer as a slide, whichever reader opened it."""
 
 import hashlib
+import importlib
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from napari.layers import Image
 from napari_jigsaw_mil import formats
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.gui.reader import ENTERED_MPP_KEY, SOURCE_KEY
+from napari_jigsaw_mil.imports import import_cleanly
 from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.settings import Predicting, Runtime
@@ -28,6 +30,19 @@ if TYPE_CHECKING:
     from napari_jigsaw_mil.training.model import Model
 
 _NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|\x00-\x1f]')
+
+
+def import_core() -> None:
+    """Load torch and TIAToolbox. Threads that do so at once follow each other, step by step.
+
+    Two that entered a library such as matplotlib by different modules could make its import fail.
+    """
+    for name in ("cv2", "openslide"):  # First, so that opening a slide never waits for the rest.
+        import_cleanly(name)
+    importlib.import_module("napari_jigsaw_mil.commands.predict")
+    with suppress(JigsawError):  # It is reported if a slide needs TIAToolbox.
+        toolbox = importlib.import_module("napari_jigsaw_mil.slides.toolbox")
+        toolbox.reader_class("OpenSlideWSIReader")
 
 
 def is_slide(layer: Any) -> bool:
@@ -77,6 +92,7 @@ class LayerSlide:
         progress: Progress,
     ) -> "Analysis":
         """Load a model and score the slide, showing provisional results on the way."""
+        import_core()
         from napari_jigsaw_mil.commands.predict import ready_model
         from napari_jigsaw_mil.extraction.tiler import SlideTiler
         from napari_jigsaw_mil.parallel.mapping import check_devices
