@@ -116,8 +116,9 @@ def clicks(run: Path, slide: Path, tiles: int = 50_000) -> None:
     small = jm.analyse(run, slide)
     features = np.resize(small.bag.features, (tiles, small.bag.features.shape[1]))
     bag = replace(small.bag, features=features, coords=lattice(tiles, 64))
+    model = replace(small.model, networks=(small.model.networks * 2)[:5])  # As many as by default.
     start = time.perf_counter()
-    large = jm.Analysis("large", small.model, bag, small.model.predict(bag))
+    large = jm.Analysis("large", model, bag, model.predict(bag))
     row(f"Scoring {tiles:,} tiles, in the background, s", time.perf_counter() - start)
     row("Preparing their dependency maps, likewise, s", seconds(lambda: large.dependency(0)))
 
