@@ -123,7 +123,7 @@ def repeated_slide(path: Path, piece: np.ndarray, across: int, mpp: float) -> Pa
     return path
 
 
-def quick_model(folder: Path, name: str = "jigsaw-cnn", **options: Any) -> Any:
+def quick_model(folder: Path, name: str = "jigsaw-sa", **options: Any) -> Any:
     """Train a five-fold model on the sample slides, briefly: its speed is that of any other."""
     import napari_jigsaw_mil as jm
 

@@ -90,7 +90,7 @@ def time_tissue(folder: Path, factor: int) -> float:
 
 
 def time_maps(folder: Path, factor: int) -> float:
-    model, bag = jm.load_model(folder / "jigsaw-cnn"), random_bag(10_000 * factor)
+    model, bag = jm.load_model(folder / "jigsaw-sa"), random_bag(10_000 * factor)
     analysis = jm.Analysis(f"maps{factor}", model, bag, model.predict(bag))
     return seconds(lambda: analysis.save_maps(folder), 2)
 
@@ -128,7 +128,7 @@ def time_predict(folder: Path, factor: int) -> float:
     if not (slide := folder / f"slide{factor}.tiff").exists():
         generated_slide(slide, 400 * factor, 0.5)
     options = ("--out", folder / "predictions.csv", "--overwrite", "--cache", folder)
-    return time_command("predict", folder / "jigsaw-cnn", slide, *options)
+    return time_command("predict", folder / "jigsaw-sa", slide, *options)
 
 
 def growth(folder: Path) -> None:
