@@ -13,6 +13,14 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, one worker takes all windows, which would otherwise compete for the keyboard."""
+    for item in items:
+        if item.path.parent.name == "gui":
+            item.add_marker(pytest.mark.xdist_group("gui"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_folders(tmp_path_factory):
     """Keep the tests out of the user's cache and reviews."""

@@ -162,7 +162,8 @@ class Training(Options):
     model: str = option("jigsaw-sa", "Network that combines a slide's tiles.", choices=MODELS)
     epochs: int | None = option(
         None,
-        "Passes over the training slides. Default: 15, falling to 8 for large cohorts.",
+        "Passes over the training slides. Default: 15, falling to 8 for large cohorts; 5 for "
+        "survival.",
         within=(1, 10_000),
     )
     learning_rate: float | None = option(
@@ -173,13 +174,13 @@ class Training(Options):
     context_rate: float | None = option(
         None,
         "Share of the learning rate for the layers that mix tiles. Default: 3 for self-attention, "
-        "and for convolutions 1 in jigsaw-sa, 0.5 in others and 0.03 without tile positions.",
+        "and 0.5 for convolutions (0.03 without tile positions).",
         within=(1e-6, 10),
     )
     initialisation: str = option(
         "tuned",
         "Self-attention starts where it can learn, and on a slide's unusual tiles; or as in the "
-        "paper, with γ = 0 and the pooling's learning rate.",
+        "paper, with γ = 0 and no faster learning.",
         choices=("tuned", "paper"),
     )
     weight_decay: float = option(0.05, "Weight decay of AdamW.", within=(0, 10))

@@ -163,7 +163,7 @@ def test_a_second_training_into_a_busy_folder_is_refused(cohort, tmp_path, overw
             errors.append(caught)
 
     jm.train(cohort, tmp_path / "run", progress=jm.Progress(meanwhile), **QUICK)
-    assert (len(errors), jm.load_run(tmp_path / "run").metrics["model"]) == (1, "jigsaw-cnn")
+    assert (len(errors), jm.load_run(tmp_path / "run").metrics["model"]) == (1, "jigsaw-sa")
 
 
 def labels_of(folder):

@@ -115,7 +115,7 @@ def loss_and_gradients(network, device, sizes):
 
 @pytest.mark.parametrize(
     ("name", "sizes"),
-    [(name, [1, 70, 300]) for name in OURS] + [(n, [12_000]) for n in OURS if n.startswith("sa-")],
+    [(name, [1, 70, 300]) for name in OURS] + [(n, [12_000]) for n in OURS if "sa" in n.split("-")],
 )
 def test_losses_and_gradients_are_those_of_the_cpu(name, sizes):
     network = build_network(Architecture(name, 32, 2))

@@ -93,7 +93,7 @@ def test_models_are_compared_and_a_cancelled_run_resumes(ui, tmp_path):
     assert dock.epochs[0].fold == len(kept) > 0
     ui.settle()
     dock.panel.trained.setCurrentIndex(1)
-    assert {run.metrics["model"] for run in dock.panel.runs} == {"jigsaw-cnn", "abmilp"}
+    assert {run.metrics["model"] for run in dock.panel.runs} == {"jigsaw-sa", "abmilp"}
     assert "corrected p" in dock.panel.ranking.text()
 
 

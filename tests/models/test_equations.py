@@ -54,8 +54,9 @@ def bag(size=100, seed=0):
 
 def embed(net, x):
     h = net.embed.project((x - net.embed.mean) / net.embed.std).relu()
-    name = net.architecture.name
-    return norm(h) if "abmilp" in name or name == "jigsaw-sa" else h
+    if net.architecture.name == "jigsaw-sa":
+        return 0.6 * h / (0.36 + h.square().mean(1, keepdim=True)).sqrt()
+    return norm(h) if "abmilp" in net.architecture.name else h
 
 
 def attention(net, z):

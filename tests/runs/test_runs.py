@@ -266,7 +266,7 @@ def test_names_stay_text_in_every_output(cohort, tmp_path):
     [
         ({"fold": 3}, "Did you mean folds"),
         ({"folds": 1}, "from 2 to"),
-        ({"model": "x"}, "one of jigsaw-cnn"),
+        ({"model": "x"}, "one of jigsaw-sa"),
         ({"device": "cuda:99"}, "no device"),
         ({"model": "torchmil-dsmil"}, "compare"),
     ],
@@ -276,7 +276,7 @@ def test_bad_options_are_named(cohort, tmp_path, option, message):
         jm.train(cohort, tmp_path / "run", **option)
 
 
-@pytest.mark.parametrize("model", ["jigsaw-cnn", "sa-abmilp"])
+@pytest.mark.parametrize("model", ["jigsaw-sa", "sa-abmilp"])
 def test_real_breast_images_are_learned(data, tmp_path, model):
     run = jm.train(data / "breast", tmp_path, native=True, tile_px=128, model=model)
     assert run.metrics["auc"] >= 0.95

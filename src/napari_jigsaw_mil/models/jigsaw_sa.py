@@ -14,14 +14,14 @@ from napari_jigsaw_mil.models.batch import Batch, Dependencies, Output, TileDepe
 from napari_jigsaw_mil.models.jigsaw_cnn import JigsawCnn, receptive_field
 from napari_jigsaw_mil.models.self_attention import ATTENTION_RATE, SelfAttention, attend_and_pool
 
+LARGEST_RMS = 0.6
+
 
 class JigsawSa(JigsawCnn):
     """A tile is read with its neighbours, and then beside any tile of the slide."""
 
-    # Otherwise an unusual tile is so large that nothing its neighbours add can be seen.
-    normalises = True
     self_attends = True
-    tuned_rates: ClassVar[Mapping[str, float]] = dict.fromkeys(("attend", "pool"), ATTENTION_RATE)
+    tuned_rates: ClassVar[Mapping[str, float]] = {"attend": ATTENTION_RATE}
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
@@ -30,8 +30,11 @@ class JigsawSa(JigsawCnn):
     def prime(self) -> None:
         self.attend.prime()
 
-    def context_rate(self, placed: bool) -> float:
-        return 1.0 if placed else super().context_rate(placed)
+    def mix(self, h: Tensor, table: Tensor, batch: Batch) -> Tensor:
+        # An unusual tile can be so large that nothing its neighbours add would be seen. A norm
+        # would mend that too, but a tile's size is worth keeping, so it is only bounded.
+        shrink = (1 + h.square().mean(1, keepdim=True) / LARGEST_RMS**2).rsqrt()
+        return super().mix(shrink * h, table, batch)
 
     def read_out(self, z: Tensor, batch: Batch) -> Output:
         return attend_and_pool(self, self.attend, self.pool, z, batch)

@@ -17,7 +17,7 @@ class SaAbMilp(Network):
 
     normalises = True
     self_attends = True
-    tuned_rates: ClassVar[Mapping[str, float]] = dict.fromkeys(("attend", "pool"), ATTENTION_RATE)
+    tuned_rates: ClassVar[Mapping[str, float]] = {"attend": ATTENTION_RATE}
 
     def __init__(self, architecture: Architecture, kernel: str) -> None:
         super().__init__(architecture)
