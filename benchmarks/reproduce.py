@@ -31,7 +31,14 @@ RULES = {
     "presence": lambda digits: 9 in digits and 7 in digits,
     "threshold": lambda digits: (digits == 9).sum() >= 2,
 }
-SHARED = {"native": True, "width": 512, "tile_loss": 0, "weight_decay": 0, "context_rate": 1}
+SHARED = {
+    "native": True,
+    "width": 512,
+    "tile_loss": 0,
+    "weight_decay": 0,
+    "initialisation": "paper",
+    "feature_dropout": 0.25,
+}
 PROTOCOLS: dict[str, dict[str, Any]] = {
     "paper": {
         "mnist": {
@@ -113,6 +120,8 @@ def mnist_aucs(
             "feature_dropout": 0,
         }
     )
+    if model == "abmilp":  # It has no self-attention to start.
+        del options["initialisation"]
     ensemble = jm.load_model(
         jm.train(inputs, result.with_suffix(""), model=model, overwrite=True, **options).model_path
     )

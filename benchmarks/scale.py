@@ -31,7 +31,7 @@ from napari_jigsaw_mil.inputs.discovery import Source
 from napari_jigsaw_mil.labels.labelling import LabelSearch, label_slides
 from napari_jigsaw_mil.labels.readers import ClassReader
 from napari_jigsaw_mil.models.base import Architecture, build_network
-from napari_jigsaw_mil.models.kernels import Kernel
+from napari_jigsaw_mil.models.self_attention import is_quadratic
 from napari_jigsaw_mil.progress import Step
 from napari_jigsaw_mil.settings import Labelling, Runtime, Tiling
 from napari_jigsaw_mil.slides.arrays import array_levels
@@ -61,17 +61,11 @@ def predict_large(path: Path, name: str, tiles: int) -> tuple[float, float]:
     return seconds(lambda: model.predict(bag)), peak_gb()
 
 
-def is_quadratic(name: str) -> bool:
-    """Tell whether a model compares every tile with every other."""
-    network = build_network(Architecture(name, 512, 2))
-    return any(isinstance(layer, Kernel) for layer in network.modules())
-
-
 def prediction(folder: Path) -> None:
     path, rate = quick_model(folder).model_path, encoder_alone(Tiling(), Runtime())[0]
     header("Model, five folds | Tiles | Seconds | Of the time to encode them | Peak GB")
     for name in (name for name, entry in MODELS.items() if not entry.compare_only):
-        tiles = 50_000 if is_quadratic(name) else 200_000
+        tiles = 50_000 if is_quadratic(build_network(Architecture(name, 512, 2))) else 200_000
         took, peak = alone(predict_large, path, name, tiles)
         row(name, f"{tiles:,}", took, f"{took * rate / tiles:.1%}", peak)
 

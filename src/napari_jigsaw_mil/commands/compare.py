@@ -83,9 +83,9 @@ def compare(
     --------
     >>> import napari_jigsaw_mil as jm
     >>> options = {"labels": "sample_data/slides/labels.csv", "folds": 3}
-    >>> result = jm.compare("sample_data/slides", "models", "jigsaw-cnn,abmilp", **options)
+    >>> result = jm.compare("sample_data/slides", "models", "jigsaw-sa,abmilp", **options)
     >>> sorted(result.table["model"])
-    ['abmilp', 'jigsaw-cnn']
+    ['abmilp', 'jigsaw-sa']
     """
     check_names("compare", options)
     names = list(dict.fromkeys(split_names(models) if isinstance(models, str) else models))

@@ -13,12 +13,13 @@ from napari_jigsaw_mil.extraction.encoding import features_key
 from napari_jigsaw_mil.extraction.tiler import SlideTiler
 from napari_jigsaw_mil.features.bag import Bag
 from napari_jigsaw_mil.inputs.discovery import Source
+from napari_jigsaw_mil.models.self_attention import is_quadratic
 from napari_jigsaw_mil.progress import Progress
 from napari_jigsaw_mil.runs.cohort import Cohort
 from napari_jigsaw_mil.settings import Runtime, Tiling, Training
 from napari_jigsaw_mil.threads import map_ahead
 from napari_jigsaw_mil.training.batches import tiles_per_bag
-from napari_jigsaw_mil.training.fit import FoldData, fit
+from napari_jigsaw_mil.training.fit import FoldData, evaluate, fit
 from napari_jigsaw_mil.training.store import BagStore, Summary
 
 _TIMED_VALUES = 3000 * 512
@@ -53,19 +54,27 @@ def training_seconds(
     runtime: Runtime,
     progress: Progress,
 ) -> float:
-    """Time one short epoch on noise of the right size, and scale it up."""
+    """Time one short epoch and one prediction on noise, and scale them up."""
     architecture = architecture_for(cohort, training, width, tiling)
-    tiles = min(tiles, tiles_per_bag(architecture, training))
     timed = max(1, min(tiles, _TIMED_VALUES // width))
     noise = np.random.default_rng(0).integers(256, size=(timed, width))
     bag = Bag(noise.astype(np.uint8 if architecture.encoder else np.float32))
     count = int(np.clip(2 * _TIMED_VALUES // (timed * width), 2, len(cohort.bags)))
     store = BagStore([lambda: bag] * count, [Summary.of(bag)] * count, runtime.device)
     data = FoldData(store, cohort.task, cohort.targets[:count], np.arange(count), np.arange(1))
+    quiet = progress.branch(lambda _: None)
     for _ in range(2):  # The first time includes loading.
         start = time.perf_counter()
-        fit(architecture, data, replace(training, epochs=1), progress.branch(lambda _: None))
-    per_bag = (time.perf_counter() - start) / count
-    growth = (tiles / timed) ** (2 if training.model.startswith("sa-") else 1)
-    sizes = [len(cohort.folds.split(*job)[0]) for job in cohort.folds.jobs]
-    return per_bag * growth * sum(size * training.epochs_for(size) for size in sizes)
+        network = fit(architecture, data, replace(training, epochs=1), quiet)[0]
+    trained = time.perf_counter()
+    evaluate(network, store, data.train, quiet)
+    step, scoring = (trained - start) / count, (time.perf_counter() - trained) / count
+    # A step takes a sample of a bag, but its held-out result takes all of it.
+    power, limit = 2 if is_quadratic(network) else 1, tiles_per_bag(architecture, training)
+    step *= (min(tiles, limit) / min(timed, limit)) ** power
+    scoring *= (tiles / timed) ** power
+    splits = (cohort.folds.split(*job) for job in cohort.folds.jobs)
+    return sum(
+        step * len(train) * training.epochs_for(len(train)) + scoring * len(test)
+        for train, test in splits
+    )

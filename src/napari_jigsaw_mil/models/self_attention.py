@@ -81,6 +81,11 @@ class SelfAttention(nn.Module):
         return of
 
 
+def is_quadratic(network: Network) -> bool:
+    """Tell whether a network compares every tile with every other."""
+    return any(isinstance(layer, SelfAttention) for layer in network.modules())
+
+
 def attend_and_pool(
     network: Network, layer: SelfAttention, pool: AttentionPooling | None, h: Tensor, batch: Batch
 ) -> Output:

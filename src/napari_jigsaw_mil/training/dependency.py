@@ -13,7 +13,7 @@ from napari_jigsaw_mil.models.base import Network
 from napari_jigsaw_mil.models.batch import Batch, Dependencies
 
 NO_PART = "Other tiles have next to no part in this tile's score."
-SAME_FOR_ALL = "Other tiles give every tile of this slide about the same, so none is its partner."
+SAME_FOR_ALL = "Other tiles give this tile about what they give most tiles, so none is its partner."
 _LEAST_STRENGTH, _LEAST_SPECIFICITY = 0.1, 0.3
 _REFERENCE_TILES = 9
 

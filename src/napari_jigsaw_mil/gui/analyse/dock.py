@@ -1,6 +1,5 @@
 """The Analyse dock: run a model on an open slide, and question the result."""
 
-import importlib
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +10,13 @@ from napari_jigsaw_mil.gui.analyse.analysis_panel import AnalysisPanel
 from napari_jigsaw_mil.gui.analyse.area import AreaLayers
 from napari_jigsaw_mil.gui.analyse.area_tools import AreaTools
 from napari_jigsaw_mil.gui.analyse.covariate_fields import CovariateFields
-from napari_jigsaw_mil.gui.analyse.layer_slides import LayerSlide
+from napari_jigsaw_mil.gui.analyse.layer_slides import LayerSlide, import_core
 from napari_jigsaw_mil.gui.analyse.slide_selector import SlideSelector, SlideState
 from napari_jigsaw_mil.gui.choices import MODEL_TIP, ModelChoice
 from napari_jigsaw_mil.gui.dock import Dock
 from napari_jigsaw_mil.gui.forms import Form
 from napari_jigsaw_mil.gui.jobs import Job
-from napari_jigsaw_mil.imports import import_cleanly
-from napari_jigsaw_mil.progress import Note, Progress, Step
+from napari_jigsaw_mil.progress import Note, Step
 from napari_jigsaw_mil.settings import Predicting, Runtime
 
 if TYPE_CHECKING:
@@ -63,7 +61,7 @@ class AnalyseDock(Dock):
         self.status.job.happened.connect(self._on_event)
         self.status.job.failed.connect(self._on_failure)
         self.selector.remove_closed()
-        Job(self).start(_import_core, lambda _: None)
+        Job(self).start(lambda _: import_core(), lambda _: None)  # While the user is choosing.
 
     @property
     def state(self) -> SlideState | None:
@@ -181,11 +179,3 @@ def _load_for_patient(choice: ModelChoice, texts: dict[str, str]) -> "Model":
     model = choice.load()
     own = {c.name: texts[c.name] for c in model.covariates if c.name in texts}
     return model.given({name: text for name, text in own.items() if text}) if own else model
-
-
-def _import_core(_progress: Progress) -> None:
-    """Load torch and TIAToolbox while the user is still choosing."""
-    for name in ("cv2", "openslide"):  # First, so that opening a slide never waits for the rest.
-        import_cleanly(name)
-    importlib.import_module("napari_jigsaw_mil.commands.predict")
-    importlib.import_module("napari_jigsaw_mil.slides.toolbox").reader_class("OpenSlideWSIReader")
