@@ -53,7 +53,7 @@ class _ForTrainCompare(TypedDict, total=False):
     covariates: str | Sequence[str | int] | None
     patient_bags: bool
     epochs: int | None
-    learning_rate: float | None
+    learning_rate: float
     context_rate: float | None
     initialisation: str
     weight_decay: float

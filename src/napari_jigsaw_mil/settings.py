@@ -166,11 +166,7 @@ class Training(Options):
         "survival.",
         within=(1, 10_000),
     )
-    learning_rate: float | None = option(
-        None,
-        "Peak learning rate of AdamW. Default: 0.001, or the rate chosen for a comparator.",
-        within=(1e-6, 1),
-    )
+    learning_rate: float = option(1e-3, "Peak learning rate of AdamW.", within=(1e-6, 1))
     context_rate: float | None = option(
         None,
         "Share of the learning rate for the layers that mix tiles. Default: 3 for self-attention, "

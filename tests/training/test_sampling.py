@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support import grid
@@ -27,7 +26,7 @@ def slide(tiles=40_000, lesion=0.0):
 
 
 def sampler_of(bag, limit=1024):
-    return PatchSampler(unusualness(torch.from_numpy(bag.features)), bag.cells, limit)
+    return PatchSampler(unusualness(bag.features), bag.cells, limit)
 
 
 def draws(sampler, bag, count):
@@ -84,8 +83,8 @@ def test_unusualness_is_the_mahalanobis_distance_with_a_ridge():
     z = (x - x.mean(0)) / x.std(0)
     squares = np.diag(z @ np.linalg.inv(np.corrcoef(x.T) + np.eye(6)) @ z.T)
     expected = np.log(squares / np.sort(squares)[99])
-    np.testing.assert_allclose(unusualness(torch.tensor(x).float()), expected, atol=1e-4)
-    assert not unusualness(torch.ones(5, 600)).any()
+    np.testing.assert_allclose(unusualness(x), expected, atol=1e-4)
+    assert not unusualness(np.ones((5, 600))).any()
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,6 @@ class Results:
         settings["epochs"] = training.epochs_for(bags)
         settings["bags_per_step"] = training.bags_per_step_for(bags)
         settings["layer_rates"] = layer_rates(network, training, self._placed)
-        settings["learning_rate"] = settings["layer_rates"]["embed"]
         settings["feature_dropout"] = training.dropout_for(cohort.task.feature_dropout)
         settings["layout"] = training.layout if self._placed else "square"
         return settings | dict.fromkeys(self.idle_options)

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from napari_jigsaw_mil.catalogue import MODELS
 from napari_jigsaw_mil.devices import on_device
 from napari_jigsaw_mil.errors import JigsawError
 from napari_jigsaw_mil.imports import shield_triton
@@ -232,7 +231,6 @@ def _repeatable_attention(device: torch.device) -> AbstractContextManager[object
 
 def layer_rates(network: Network, training: Training, placed: bool) -> dict[str, float]:
     """Return the peak learning rate of each of a network's layers, by name."""
-    peak = training.learning_rate or MODELS[network.architecture.name].learning_rate
     tuned = network.tuned_rates if training.initialisation == "tuned" else {}
     rates = {}
     for layer in dict.fromkeys(name.split(".")[0] for name, _ in network.named_parameters()):
@@ -240,7 +238,7 @@ def layer_rates(network: Network, training: Training, placed: bool) -> dict[str,
             share = tuned.get(layer, 1.0)
         else:
             share = training.context_rate or tuned.get(layer) or network.context_rate(placed)
-        rates[layer] = peak * share
+        rates[layer] = training.learning_rate * share
     return rates
 
 

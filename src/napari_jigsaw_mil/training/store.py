@@ -85,7 +85,7 @@ class BagStore:
     def unusual(self, index: int) -> np.ndarray:
         """Return how unusual each tile is in its own bag, which is the same for every fold."""
         if index not in self._unusual:
-            self._unusual[index] = unusualness(self[index][0])
+            self._unusual[index] = unusualness(self.loaders[index]().descriptors())
         return self._unusual[index]
 
     def statistics(self, indices: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:

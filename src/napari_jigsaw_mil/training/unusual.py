@@ -8,18 +8,19 @@ _SKETCH_WIDTH = 256
 _TILES_AT_ONCE = 4096
 
 
-def unusualness(features: Tensor) -> np.ndarray:
+def unusualness(descriptors: np.ndarray) -> np.ndarray:
     """Return (N,): the logarithm of each tile's squared Mahalanobis distance over the median's.
 
     The directions in which the slide's usual tissue varies count for little, so a rare kind of
     tissue stands out. The ridge is the mean variance, which keeps noise from doing the same.
     """
-    sample = features[:: len(features) // _TILES_AT_ONCE + 1].float()
+    features = torch.from_numpy(descriptors).float()
+    sample = features[:: len(features) // _TILES_AT_ONCE + 1]
     std, mean = torch.std_mean(sample, 0, correction=0)
     std = std.clamp_min(0.05 * std.mean() + 1e-12)
-    projection = _projection(features.shape[1]).to(features.device) / std[:, None]
+    projection = _projection(features.shape[1]) / std[:, None]
     parts = features.split(_TILES_AT_ONCE)
-    sketch = torch.cat([(part - mean) @ projection for part in parts]).cpu()
+    sketch = torch.cat([(part - mean) @ projection for part in parts])
     covariance = sketch.T @ sketch / len(sketch)
     ridge = (covariance.diagonal().mean() + 1e-12) * torch.eye(len(covariance))
     squares = torch.linalg.vecdot(sketch @ torch.linalg.inv(covariance + ridge), sketch) + 1e-12
