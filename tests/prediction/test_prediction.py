@@ -279,6 +279,6 @@ def test_results_show_well_in_a_notebook(run):
     assert "the estimate is worth little" in repr(run)
     for result in (analysis, figure := analysis.figure(tile=3)):
         assert "image/png" in DisplayFormatter().format(result)[0]
-    assert figure.axes[3].get_title().startswith("Dependency of tile 3")
+    assert figure.axes[3].get_title().startswith("Tile 3 scores")
     jm.predict(run, LESION_SLIDE, progress=jm.Progress.in_lines(lines.append))
     assert lines == ["Slides: 1/1"]

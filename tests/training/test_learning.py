@@ -115,12 +115,12 @@ def test_early_stopping_ends_training():
 
 def test_random_labels_on_a_patients_similar_slides_score_near_chance(tmp_path):
     random = np.random.default_rng(0)
-    for patient in range(60):
-        own_look = random.normal(size=32)
+    for patient in range(120):
+        own_look = random.normal(size=128)
         for slide in range(3):
             write_bag(
                 tmp_path / "in" / "ab"[patient % 2] / f"p{patient}_{slide}.h5",
-                own_look + random.normal(size=(12, 32)),
+                own_look + random.normal(size=(12, 128)),
             )
     honest = jm.train(
         tmp_path / "in", tmp_path / "honest", patient_pattern="(.*)_", model="abmilp", folds=3
